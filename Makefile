@@ -1,0 +1,50 @@
+PYTHON ?= python3
+# A pip index to take torch and torchvision from, such as PyTorch's CPU-only one.
+TORCH_INDEX ?=
+MODELS ?=
+PORT ?=
+
+BIN := .venv/bin
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALLED := .venv/.installed
+DEV_INSTALLED := .venv/.dev-installed
+
+.PHONY: setup archive serve stop test lint help java
+
+setup: $(INSTALLED) samples/cat.jpg ## Create .venv and the sample images
+
+archive: setup ## Build model_store/*.mar (MODELS="resnet50 ...")
+	$(BIN)/servekit archive $(MODELS)
+
+serve: setup java ## Start TorchServe; returns once every model has answered (MODELS=, PORT=)
+	$(BIN)/servekit serve --detach $(if $(PORT),--port $(PORT)) $(MODELS)
+
+stop: $(INSTALLED) ## Stop this folder's server
+	$(BIN)/servekit stop
+
+test: $(DEV_INSTALLED) java ## Run the tests
+	$(BIN)/pytest
+
+lint: $(DEV_INSTALLED) ## Run ruff and mypy
+	$(BIN)/ruff check . && $(BIN)/ruff format --check . && $(BIN)/mypy
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-9s %s\n", $$1, $$2}' Makefile
+
+java:
+	@sh scripts/ensure_java.sh
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("servekit needs Python 3.11 or newer: make PYTHON=python3.11")'
+	@echo "Installing into .venv; the first time takes a few minutes."
+	$(PYTHON) -m venv .venv
+	$(if $(TORCH_INDEX),$(PIP_INSTALL) --no-deps --index-url "$(TORCH_INDEX)" torch torchvision)
+	$(PIP_INSTALL) --editable .
+	@touch $@
+
+$(DEV_INSTALLED): $(INSTALLED)
+	$(PIP_INSTALL) --editable ".[dev]"
+	@touch $@
+
+samples/cat.jpg: | $(INSTALLED)
+	$(BIN)/python -m servekit.build.samples samples

@@ -1,0 +1,45 @@
+"""Image classification: the best labels for an image, with their probabilities."""
+
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from servekit.runtime import BaseOptions, Image, ImageHandler, NDArray
+
+
+class Classifier(ImageHandler):
+    class Options(BaseOptions):
+        top_k: int = Field(default=5, ge=1)
+        # "stock" answers {label: score}, as TorchServe's image_classifier does.
+        reply_format: Literal["predictions", "stock"] = "predictions"
+
+    def setup(self) -> None:
+        self.labels = self.file("labels.txt").read_text(encoding="utf-8").splitlines()
+        self.min_side = self.networks["model"].min_side
+
+    def preprocess(self, image: Image) -> NDArray:
+        return self.networks["model"].fit(image)
+
+    def postprocess(self, output: NDArray, options: Options) -> dict[str, Any]:
+        scores = probabilities(output.reshape(-1))
+        best = np.argsort(-scores, kind="stable")[: options.top_k].tolist()
+        predictions: list[dict[str, Any]] = [
+            {"label": self.labels[index], "index": index, "score": round(float(scores[index]), 6)}
+            for index in best
+        ]
+        if options.reply_format == "predictions":
+            return {"predictions": predictions}
+        stock: dict[str, Any] = {}
+        for each in predictions:  # ImageNet has two cranes: the better one keeps the name
+            stock.setdefault(each["label"], each["score"])
+        return stock
+
+
+def probabilities(output: NDArray) -> NDArray:
+    if len(output) == 1:
+        raise ValueError("The network gives one score, and a classifier needs one for each label.")
+    if output.min() >= 0 and abs(output.sum() - 1) < 1e-3:
+        return output  # the network ends in a softmax of its own
+    weights: NDArray = np.exp(output - output.max())
+    return weights / float(weights.sum())

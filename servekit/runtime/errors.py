@@ -1,0 +1,70 @@
+"""The ways one request can fail, each with its HTTP status."""
+
+import logging
+import traceback
+from collections.abc import Callable
+from typing import TypeVar
+
+from servekit.runtime.types import Json
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+class RequestError(Exception):
+    """Fails one request and none of its batch-mates. The client reads the message."""
+
+    status = 400
+
+    def as_json(self) -> Json:
+        return {"code": self.status, "type": type(self).__name__, "message": str(self)}
+
+
+class BadRequest(RequestError):
+    """The body or an option is malformed."""
+
+
+class CorruptImage(RequestError):
+    """The format is known, but the file is cut short or damaged."""
+
+
+class TooLarge(RequestError):
+    """The request is past one of the model's limits."""
+
+    status = 413
+
+
+class UnsupportedImage(RequestError):
+    """The bytes are not an image in a format that we read."""
+
+    status = 415
+
+
+class OutOfTime(RequestError):
+    """The work was given up before TorchServe's response timeout could kill the worker."""
+
+    status = 503
+
+
+class HandlerError(RequestError):
+    """The handler's own code failed."""
+
+    status = 500
+
+
+def attempt(work: Callable[..., T], *arguments: object) -> T | RequestError:
+    """Return the result of `work(*arguments)`, or the error that its request should get."""
+    try:
+        return work(*arguments)
+    except RequestError as error:
+        return error
+    except (Exception, SystemExit) as error:
+        # TorchServe obeys worker output such as "[PID]1", so no client's text may start a line.
+        lines = traceback.format_exc().splitlines()
+        log.error("The handler failed:%s", "".join(f"\n| {line}" for line in lines))
+        # The exception's text may hold paths or secrets, so it stays in the log.
+        failure = HandlerError(
+            f"The handler raised {type(error).__name__}. The server's log has the traceback."
+        )
+        failure.__cause__ = error
+        return failure

@@ -1,0 +1,51 @@
+"""What every kind of handler has: its files, its networks and its options."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from servekit.runtime.clock import Clock
+from servekit.runtime.errors import RequestError
+from servekit.runtime.network import Network
+from servekit.runtime.options import BaseOptions
+from servekit.runtime.record import FILES_DIR, HANDLER_DIR, NETWORKS_DIR, Record
+
+
+@dataclass
+class Job:
+    """One uploaded file, with the options of its request."""
+
+    data: bytes
+    options: BaseOptions
+    request: int  # the same for all the files of one request
+
+
+class Handler(ABC):
+    if TYPE_CHECKING:
+        Options: ClassVar[Any]  # so that a subclass may define it as a nested class
+    else:
+        Options = BaseOptions
+
+    def __init__(self, folder: Path, record: Record, networks: Mapping[str, Network]) -> None:
+        self._folder = folder
+        self._record = record
+        self.networks = networks
+
+    def setup(self) -> None:  # noqa: B027
+        """Runs once in each worker, before any request."""
+
+    def file(self, name: str) -> Path:
+        """A file from the YAML's `files`, the handler's package, or a network (labels.txt)."""
+        folders = [FILES_DIR, HANDLER_DIR, *(f"{NETWORKS_DIR}/{each}" for each in self.networks)]
+        for folder in folders:
+            if (path := self._folder / folder / name).exists():
+                return path
+        raise FileNotFoundError(
+            f"The archive has no file {name!r}. List it under `files` in the model's YAML."
+        )
+
+    @abstractmethod
+    def _answer(self, jobs: Sequence[Job], clock: Clock) -> list[Any | RequestError]:
+        """One result or error for each job, in order."""

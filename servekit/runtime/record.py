@@ -1,0 +1,101 @@
+"""servekit.json: what an archive says about itself. docs/archives.md describes the format."""
+
+import json
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+FORMAT = 1
+RECORD_FILE = "servekit.json"
+HANDLER_DIR = "handler"
+FILES_DIR = "files"
+NETWORKS_DIR = "networks"
+EXAMPLE_FILE = "example"
+LABELS_FILE = "labels.txt"
+
+Device = Literal["auto", "cpu", "cuda"]
+Precision = Literal["fp32", "int8"]
+Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
+
+
+class Limits(BaseModel):
+    """The most that one request may ask of a model."""
+
+    request_mib: float = Field(default=32, gt=0)
+    megapixels: float = Field(default=120, gt=0)
+    images: int = Field(default=64, gt=0)
+
+
+class Preprocess(BaseModel):
+    """How a network was trained to see an image."""
+
+    height: int
+    width: int
+    resize: int | Literal["stretch"]  # the shorter side before the centre crop
+    interpolation: Interpolation
+    mean: tuple[float, float, float]  # of RGB values from 0 to 1
+    std: tuple[float, float, float]
+
+
+class Variant(BaseModel, frozen=True):
+    """One way to run a network."""
+
+    engine: Literal["torch", "openvino"]
+    precision: Precision
+
+    @property
+    def file(self) -> str:
+        return f"{self.precision}.{'pt2' if self.engine == 'torch' else 'xml'}"
+
+    def __str__(self) -> str:
+        return f"{self.engine} {self.precision}"
+
+
+class NetworkRecord(BaseModel):
+    weights: str
+    revision: str | None = None
+    sha256: str | None = None
+    preprocess: Preprocess | None = None
+    channels_last: bool = False  # whether the original graph takes NHWC
+    fixed_batch: int | None = None  # set when the graph takes only one batch size
+    reference: Variant
+    tuned: Variant  # what runs on a CPU
+    measured: dict[str, Any] = {}
+    notes: list[str] = []
+
+
+class Record(BaseModel):
+    format: int = FORMAT
+    name: str
+    version: str
+    fingerprint: str  # of everything that went in
+    networks_fingerprint: str  # of what went into the networks alone
+    handler: str
+    options: dict[str, Any]
+    limits: Limits
+    device: Device
+    workers: int | Literal["auto"]
+    threads: int | Literal["auto"]
+    batch_size: int
+    response_timeout: int
+    networks: dict[str, NetworkRecord]
+    built_with: dict[str, str]
+
+    @property
+    def warnings(self) -> list[str]:
+        """What must be said wherever this model is described."""
+        return [
+            f"RANDOM WEIGHTS in network {name!r}: for timing only, its answers mean nothing."
+            for name, network in self.networks.items()
+            if network.weights == "random"
+        ]
+
+
+def parse_record(data: bytes) -> Record:
+    fields = json.loads(data)
+    if fields.get("format", FORMAT) > FORMAT:
+        raise ValueError(
+            f"it has archive format {fields['format']}, and this servekit reads up to {FORMAT}; "
+            "upgrade servekit"
+        )
+    return Record.model_validate(fields)

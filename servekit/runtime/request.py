@@ -1,0 +1,133 @@
+"""The request forms (raw body, form, JSON) reduced to files and options."""
+
+import base64
+import json
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from servekit.runtime.errors import BadRequest, RequestError, TooLarge, attempt
+from servekit.runtime.images import has_image_signature
+from servekit.runtime.record import Limits
+from servekit.runtime.wording import quote
+
+_FILE_FIELDS = ("body", "data", "file", "image", "images")
+_URL_SAFE_TO_STANDARD = bytes.maketrans(b"-_", b"+/")
+_HOW_TO_SEND = (
+    'Send a file as the body (curl -T cat.jpg), in a form (-F data=@cat.jpg), or as {"image": '
+    '"<base64>"}.'
+)
+
+
+class Part(NamedTuple):
+    """A body, a form field or a query parameter, as TorchServe hands it over."""
+
+    name: str
+    value: bytes
+    content_type: str = ""
+
+
+@dataclass
+class Request:
+    files: list[bytes | RequestError] = field(default_factory=list)
+    options: dict[str, object] = field(default_factory=dict)
+    wants_list: bool = False
+
+
+def parse_request(
+    parts: Sequence[Part], headers: Mapping[str, str], option_names: Collection[str], limits: Limits
+) -> Request:
+    """`headers` has lower-case names. The body outranks the query, which outranks headers."""
+    check_size(sum(len(part.value) for part in parts), limits)
+    content_type = headers.get("content-type", "").lower()
+    request = Request()
+    for name in option_names:
+        header = "x-" + name.lower().replace("_", "-")
+        if header in headers:
+            request.options[name] = headers[header]
+
+    encoded: list[object] = []
+    for part in parts:
+        if part.name in option_names:
+            request.options[part.name] = part.value.decode(errors="replace")
+        elif part.name == "body" and _is_json(part.value, content_type):
+            encoded += _read_json(part.value, request)
+        elif part.name in _FILE_FIELDS or part.content_type or has_image_signature(part.value):
+            request.wants_list |= part.name == "images"
+            if part.value.startswith(b"data:"):
+                encoded.append(part.value.decode(errors="replace"))
+            else:
+                request.files.append(part.value)
+        elif part.name != "model_name":  # how /invocations names the model
+            request.options[part.name] = part.value.decode(errors="replace")
+
+    count = len(request.files) + len(encoded)
+    if count > limits.images:
+        raise TooLarge(
+            f"The request has {count} images, and the limit is {limits.images}. Split it, or "
+            "raise the model's limits.images."
+        )
+    if count == 0 and not request.wants_list:
+        if "x-www-form-urlencoded" in content_type:
+            raise BadRequest(
+                "The body was labelled as a web form, as curl -d and --data-binary do by default, "
+                "so its bytes were lost. Use curl -T, or set a Content-Type header."
+            )
+        raise BadRequest(f"The request has no image. {_HOW_TO_SEND}")
+    request.files += [attempt(_from_base64, text) for text in encoded]
+    request.wants_list |= count > 1
+    return request
+
+
+def check_size(size: int, limits: Limits) -> None:
+    if size > limits.request_mib * 2**20:
+        raise TooLarge(
+            f"The request holds {size:,} bytes, and the limit is {limits.request_mib:g} MiB. Send "
+            "smaller or fewer files, or raise the model's limits.request_mib."
+        )
+
+
+def _is_json(body: bytes, content_type: str) -> bool:
+    if not body or has_image_signature(body):
+        return False
+    start = body[:256].decode(json.detect_encoding(body), errors="ignore").lstrip()
+    return start.startswith(("{", "[")) or "json" in content_type
+
+
+def _read_json(body: bytes, request: Request) -> list[object]:
+    """Put the body's options into `request`, and return its images, still in base64."""
+    try:
+        fields = json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise BadRequest(f"The body is not valid JSON: {error}. {_HOW_TO_SEND}") from None
+    if not isinstance(fields, dict):
+        raise BadRequest(f"The JSON body must be an object, not {quote(fields)}. {_HOW_TO_SEND}")
+    if ("image" in fields) == ("images" in fields):
+        raise BadRequest(
+            'The JSON body needs one of the keys "image" (a base64 string) and "images" (a list '
+            f"of them), and it has {quote(list(fields))}."
+        )
+    request.wants_list |= "images" in fields
+    images = fields.pop("images") if "images" in fields else [fields.pop("image")]
+    if not isinstance(images, list):
+        raise BadRequest(f'"images" must be a list of base64 strings, not {quote(images)}.')
+    request.options.update(fields)
+    return images
+
+
+def _from_base64(text: object) -> bytes:
+    if not isinstance(text, str):
+        raise BadRequest(f"An image in JSON must be a base64 string, not {quote(text)}.")
+    if "://" in text[:12]:
+        raise BadRequest("The server fetches no URLs. Send the image itself, in base64.")
+    if text[:5].lower() == "data:":
+        text = text.partition(",")[2]
+    try:
+        # Line breaks, the URL-safe alphabet and missing padding are all common in the wild.
+        digits = text.encode("ascii").translate(_URL_SAFE_TO_STANDARD, b" \t\r\n").rstrip(b"=")
+        return base64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True)
+    except ValueError:
+        raise BadRequest(
+            f"The image is not valid base64 (it starts {quote(text[:24])}). Encode the file's "
+            "bytes, or send a data URI."
+        ) from None

@@ -1,0 +1,23 @@
+"""Pieces of error messages that requests and model files share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+def quote(value: object, limit: int = 60) -> str:
+    """A user's value, escaped and short enough for a message."""
+    text = repr(value)
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def suggest(word: str, choices: Iterable[str], list_up_to: int = 20) -> str:
+    """A sentence naming the choice that `word` was probably meant to be, or else all of them."""
+    by_folded = {choice.casefold().replace("_", ""): choice for choice in choices}
+    close = get_close_matches(word[:100].casefold().replace("_", ""), by_folded, n=1)
+    if close:
+        return f"Did you mean {by_folded[close[0]]!r}?"
+    if not by_folded:
+        return "There are none."
+    if len(by_folded) > list_up_to:
+        return "None is spelled like it."
+    return f"Choose from: {', '.join(by_folded.values())}."

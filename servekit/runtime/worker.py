@@ -1,0 +1,119 @@
+"""The pipeline as TorchServe calls it. Only a TorchServe worker imports this."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from ts.service import Service
+
+from servekit.runtime.clock import Clock
+from servekit.runtime.cores import available_cores
+from servekit.runtime.errors import TooLarge, attempt
+from servekit.runtime.loader import load_pipeline, read_record, threads_for
+from servekit.runtime.pipeline import Reply, to_json
+from servekit.runtime.record import EXAMPLE_FILE, Record
+from servekit.runtime.request import Part, parse_request
+
+log = logging.getLogger(__name__)
+
+# TorchServe kills a worker that passes responseTimeout, or whose reply passes max_response_size.
+_SHARE_OF_TIMEOUT = 0.75
+_MAX_REPLY_BYTES = int(os.environ.get("SERVEKIT_MAX_RESPONSE_SIZE", 6_553_500))
+
+
+class Incoming(NamedTuple):
+    parts: list[Part]
+    headers: dict[str, str]
+
+    @property
+    def asks_for_description(self) -> bool:
+        """True for the management API's ?customized=true."""
+        return not self.parts and self.headers.get("describe") == "True"
+
+
+class Worker:
+    """Not a BaseHandler, which lets the first request's headers decide for its whole batch."""
+
+    def initialize(self, context: Any) -> None:
+        _adapt_torchserve()
+        folder = Path(context.system_properties["model_dir"])
+        record = read_record(folder)
+        gpu = context.system_properties["gpu_id"]
+        self._threads = threads_for(record, _worker_count(record, gpu))
+        usable_gpu = gpu if gpu is not None and torch.cuda.is_available() else None
+        self._pipeline = load_pipeline(folder, record, self._threads, usable_gpu)
+        self._pipeline.warm_up((folder / EXAMPLE_FILE).read_bytes())
+        for name, network in self._pipeline.handler.networks.items():
+            log.info("Network %s: %s, threads: %d", name, network, self._threads)
+        for warning in record.warnings:
+            log.warning(warning)
+
+    def handle(self, batch: list[Incoming], context: Any) -> list[bytes]:
+        record = self._pipeline.record
+        clock = Clock(record.response_timeout * _SHARE_OF_TIMEOUT)
+        options = self._pipeline.handler.Options.model_fields
+        requests = [
+            attempt(parse_request, each.parts, each.headers, options, record.limits)
+            for each in batch
+        ]
+        replies = self._pipeline.run(requests, clock)
+
+        timing = f"batch;desc={len(batch)}, {clock.server_timing()}"
+        bodies = []
+        for index, (incoming, reply) in enumerate(zip(batch, replies, strict=True)):
+            if incoming.asks_for_description:
+                reply = self._description()
+            elif len(reply.body) > _MAX_REPLY_BYTES:
+                reply = _reply_too_large(len(reply.body))
+            if reply.error:
+                context.set_response_status(reply.error.status, "", index)
+            context.set_response_content_type(index, "application/json")
+            context.set_response_header(index, "Server-Timing", timing)
+            bodies.append(reply.body)
+        return bodies
+
+    def _description(self) -> Reply:
+        extra = {"threads": self._threads, "warnings": self._pipeline.record.warnings}
+        return Reply(to_json(self._pipeline.describe() | extra))
+
+
+def _reply_too_large(size: int) -> Reply:
+    return Reply.failure(
+        TooLarge(
+            f"The reply would be {size:,} bytes, and the limit is {_MAX_REPLY_BYTES:,}. Ask for "
+            "less, or raise max_response_size in config.properties."
+        )
+    )
+
+
+def _worker_count(record: Record, gpu: int | None) -> int:
+    """TorchServe doesn't tell a worker how many there are, so follow its own rule."""
+    if record.workers != "auto":
+        return record.workers
+    configured = int(os.environ.get("SERVEKIT_DEFAULT_WORKERS", 0))
+    return configured or (gpu is not None and torch.cuda.device_count()) or available_cores()
+
+
+def _adapt_torchserve() -> None:
+    """Three changes to this worker process alone, so that they hold under any server config."""
+    # Bodies stay bytes, whatever their declared type.
+    os.environ["TS_DECODE_INPUT_REQUEST"] = "false"
+    logging.getLogger().addFilter(lambda line: not str(line.msg).startswith("Backend received"))
+
+    # TorchServe folds a form into a dict, which keeps only the last file of each field name.
+    fold = Service.retrieve_data_for_inference
+
+    def keep_every_part(batch: list[dict[str, Any]]) -> tuple[Any, list[Incoming], Any]:
+        processors, _, ids = fold(batch)
+        return processors, [_incoming(request) for request in batch], ids
+
+    Service.retrieve_data_for_inference = staticmethod(keep_every_part)
+
+
+def _incoming(request: dict[str, Any]) -> Incoming:
+    return Incoming(
+        [Part(p["name"], bytes(p["value"]), p["contentType"]) for p in request["parameters"]],
+        {h["name"].decode().lower(): h["value"].decode() for h in request["headers"]},
+    )
