@@ -1,0 +1,62 @@
+"""Reading a .mar, ours or anyone's, without running any of it."""
+
+import json
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from servekit.errors import UserError
+from servekit.runtime.record import EXAMPLE_FILE, RECORD_FILE, Record, parse_record
+
+NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.-]*"  # what TorchServe takes as a model's name
+
+
+@dataclass(frozen=True)
+class Archive:
+    path: Path
+    name: str
+    version: str
+    record: Record | None  # None for an archive built elsewhere
+
+    @classmethod
+    def read(cls, path: Path) -> "Archive":
+        with _opened(path) as mar:
+            model = json.loads(mar.read("MAR-INF/MANIFEST.json"))["model"]
+            if not re.fullmatch(NAME_PATTERN, model["modelName"]):
+                raise ValueError(f"{model['modelName']!r} is not a model's name")
+            ours = RECORD_FILE in mar.namelist()
+            record = parse_record(mar.read(RECORD_FILE)) if ours else None
+            return cls(path, model["modelName"], model.get("modelVersion", "1.0"), record)
+
+    def example(self) -> bytes | None:
+        if self.record is None:
+            return None
+        with _opened(self.path) as mar:
+            return mar.read(EXAMPLE_FILE)
+
+    def is_intact(self) -> bool:
+        with _opened(self.path) as mar:
+            return mar.testzip() is None
+
+    def extract(self, folder: Path, prefix: str = "") -> None:
+        with _opened(self.path) as mar:
+            names = [name for name in mar.namelist() if name.startswith(prefix)]
+            for name in names:
+                if name.startswith("/") or ".." in PurePosixPath(name).parts:
+                    raise UserError(f"{self.path} has an entry that points outside it: {name!r}.")
+            mar.extractall(folder, names)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(path) as mar:
+            yield mar
+    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError) as error:
+        raise UserError(
+            f"{path} can't be read as a model archive: {error}. Build or copy it again."
+        ) from None

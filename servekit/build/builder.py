@@ -1,0 +1,109 @@
+"""Building one archive: skip what is current, try the new one, and only then replace the old."""
+
+import os
+import tempfile
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from servekit.archive import Archive
+from servekit.build.fingerprint import digest, tool_versions
+from servekit.build.inputs import Inputs, gather
+from servekit.build.model_file import ModelFile
+from servekit.build.packing import pack, stage_code_and_files
+from servekit.errors import UserError
+from servekit.offline.model import Model
+from servekit.runtime.errors import BadRequest, RequestError
+from servekit.runtime.loader import import_handler
+from servekit.runtime.options import parse_options
+from servekit.runtime.record import HANDLER_DIR, NETWORKS_DIR, Limits, Record
+
+
+def build_archive(model: ModelFile, say: Callable[[str], None], force: bool = False) -> Record:
+    inputs = gather(model)
+    target = model.project.store / f"{model.name}.mar"
+    old = None if force else _usable_archive(target)
+    if old and old.record and old.record.fingerprint == inputs.fingerprint:
+        say("up to date")
+        return old.record
+
+    target.parent.mkdir(exist_ok=True)
+    # Beside the target, so that the last step is an atomic rename. TorchServe skips hidden names.
+    with tempfile.TemporaryDirectory(prefix=".build-", dir=target.parent) as work:
+        stage = Path(work, "stage")
+        try:
+            record = _stage(inputs, stage, old, say)
+            new = pack(stage, record, model.spec, Path(work))
+            # On the CPU, so that an archive meant for a GPU can be built without one.
+            with Model(new, on_cpu=True) as trial:
+                trial.warm_up()
+        except RequestError as error:
+            raise model.error(("example",), f"the handler refused it: {error}") from None
+        except UserError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise UserError(_explain_failure(error, inputs)) from None
+        with new.open("rb") as file:
+            os.fsync(file.fileno())
+        new.replace(target)
+    return record
+
+
+def _usable_archive(path: Path) -> Archive | None:
+    with suppress(UserError, FileNotFoundError):
+        archive = Archive.read(path)
+        if archive.is_intact():
+            return archive
+    return None
+
+
+def _stage(inputs: Inputs, stage: Path, old: Archive | None, say: Callable[[str], None]) -> Record:
+    model, spec = inputs.model, inputs.model.spec
+    stage_code_and_files(inputs, stage)
+    handler = import_handler(stage)
+    try:
+        parse_options(handler.Options, spec.options)
+    except BadRequest as error:
+        raise model.error(("options",), str(error)) from None
+
+    record = Record(
+        name=model.name,
+        version="",
+        fingerprint=inputs.fingerprint,
+        networks_fingerprint=inputs.networks_fingerprint,
+        handler=spec.handler,
+        options=spec.options,
+        limits=Limits(**spec.limits.model_dump()),
+        device=spec.device,
+        workers=spec.workers,
+        threads=spec.threads,
+        batch_size=spec.batch_size,
+        response_timeout=spec.response_timeout,
+        networks={},
+        built_with=tool_versions(),
+    )
+    if old and old.record and old.record.networks_fingerprint == inputs.networks_fingerprint:
+        say("the networks are unchanged, so reusing them")
+        old.extract(stage, prefix=f"{NETWORKS_DIR}/")
+        record.networks = old.record.networks
+    elif inputs.sources:
+        from servekit.build.networks import build_networks  # imports torch
+
+        build_networks(model, inputs.sources, stage, record, say)
+    engines = [str(network.tuned) for network in record.networks.values()]
+    record.version = digest([inputs.fingerprint, engines])[:12]
+    return record
+
+
+def _explain_failure(error: BaseException, inputs: Inputs) -> str:
+    """The traceback from the handler's code on, with its path as the user knows it."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if f"/{HANDLER_DIR}/" in frame.filename]
+    for frame in own:
+        assert frame.line is not None  # read it while the staged file still has this name
+        inside = frame.filename.rpartition(f"/{HANDLER_DIR}/")[2]
+        frame.filename = str(inputs.handler / inside if inputs.handler.is_dir() else inputs.handler)
+    shown = frames[frames.index(own[0]) :] if own else frames[-1:]
+    lines = [*traceback.format_list(shown), *traceback.format_exception_only(error)]
+    return f"{inputs.model.path}: the archive failed its trial run:\n{''.join(lines).rstrip()}"

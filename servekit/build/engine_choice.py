@@ -1,0 +1,93 @@
+"""Choosing a network's CPU engine, by checking and timing each beside the reference."""
+
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from servekit.build.export import OPENVINO_FP32, first_line
+from servekit.build.model_file import NetworkEntry
+from servekit.build.openvino_graphs import from_torch, save_graph
+from servekit.build.quantize import OPENVINO_INT8, Quantizer
+from servekit.build.recorder import Call, Recorder
+from servekit.runtime.engines import Engine, open_engine
+from servekit.runtime.network import PROBE_FILE, TOLERANCE, distance
+from servekit.runtime.record import NetworkRecord, Variant
+from servekit.runtime.types import NDArray
+
+# Only a clear loss overrules the YAML, so that timing noise doesn't change what is built.
+_CLEARLY_SLOWER = 1.1
+_ROUNDS = 9
+
+
+def choose_engine(
+    entry: NetworkEntry,
+    record: NetworkRecord,
+    folder: Path,
+    recorder: Recorder,
+    probe: Call,
+    say: Callable[[str], None],
+) -> None:
+    """Set `record.tuned`, and leave in `folder` only the graphs that the archive needs."""
+    inputs, expected = probe
+    engines: dict[Variant, Engine] = {record.reference: recorder.taps[entry.name].engine}
+
+    def note(text: str) -> None:
+        record.notes.append(text)
+        say(text)
+
+    def admit(variant: Variant) -> None:
+        engine = open_engine(folder, record, variant, threads=1)
+        error = distance(engine.run(*inputs)[0], expected)
+        if error <= TOLERANCE[variant.precision]:
+            engines[variant] = engine
+        else:
+            note(f"{variant} answers wrongly on this CPU (error {error:.2f}), so falling back")
+
+    if record.reference != OPENVINO_FP32 and entry.spec.engine != "torch":
+        try:
+            graph = from_torch(folder / record.reference.file, record)
+            save_graph(graph, folder / OPENVINO_FP32.file)
+            admit(OPENVINO_FP32)
+        except Exception as error:  # an operator that OpenVINO lacks can surface as anything
+            note(f"OpenVINO can't run this network ({first_line(error)}), so falling back")
+    if entry.spec.precision == "int8" and OPENVINO_FP32 in engines:
+        Quantizer(entry, record, folder, recorder, say).write(folder / OPENVINO_FP32.file)
+        admit(OPENVINO_INT8)
+
+    times = _time_in_turns(engines, inputs)
+    record.tuned = pick(times, note)
+    record.measured["ms_on_one_core"] = {str(each): round(ms, 1) for each, ms in times.items()}
+    say("on one core: " + ", ".join(f"{each} {ms:.1f} ms" for each, ms in times.items()))
+
+    for variant in {OPENVINO_FP32, OPENVINO_INT8} - {record.reference, record.tuned}:
+        (folder / variant.file).unlink(missing_ok=True)
+        (folder / variant.file).with_suffix(".bin").unlink(missing_ok=True)
+    if record.tuned != record.reference:
+        np.savez(folder / PROBE_FILE, *inputs, output=expected)
+
+
+def pick(times: dict[Variant, float], note: Callable[[str], None]) -> Variant:
+    """The last variant, which the YAML asks for, unless an earlier one is clearly faster."""
+    chosen, *others = times
+    for variant in others:
+        if times[variant] > _CLEARLY_SLOWER * times[chosen]:
+            note(f"{variant} is slower than {chosen} on this CPU, so falling back")
+        else:
+            chosen = variant
+    return chosen
+
+
+def _time_in_turns(
+    engines: dict[Variant, Engine], inputs: tuple[NDArray, ...]
+) -> dict[Variant, float]:
+    """Median milliseconds. Taking turns lets a noisy moment hit every engine alike."""
+    samples: dict[Variant, list[float]] = {variant: [] for variant in engines}
+    for _ in range(_ROUNDS):
+        for variant, engine in engines.items():
+            start = time.perf_counter()
+            engine.run(*inputs)
+            samples[variant].append((time.perf_counter() - start) * 1000)
+    return {variant: statistics.median(times) for variant, times in samples.items()}

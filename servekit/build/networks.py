@@ -1,0 +1,50 @@
+"""Building all of a model's networks into the staged archive. This is the slow part."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from servekit.build.engine_choice import choose_engine
+from servekit.build.export import export_reference
+from servekit.build.model_file import ModelFile, NetworkEntry
+from servekit.build.recorder import Recorder
+from servekit.build.sources import Source
+from servekit.runtime.errors import RequestError
+from servekit.runtime.record import EXAMPLE_FILE, NETWORKS_DIR, Preprocess, Record
+
+
+def build_networks(
+    model: ModelFile,
+    sources: dict[str, Source],
+    stage: Path,
+    record: Record,
+    say: Callable[[str], None],
+) -> None:
+    """Fill in `record.networks`."""
+    for name, source in sources.items():
+        entry = NetworkEntry(model, name)
+        say(f"exporting {entry.spec.weights}")
+        record.networks[name] = export_reference(entry, source, stage / NETWORKS_DIR / name)
+        if recipe := record.networks[name].preprocess:
+            say(_describe(recipe))
+
+    recorder = Recorder(stage, record)
+    for name, network in record.networks.items():
+        probe = recorder.first_call(name, (stage / EXAMPLE_FILE).read_bytes())
+        if isinstance(probe, RequestError):
+            raise probe
+        if probe is None:
+            raise model.error(
+                ("networks", name),
+                "the handler never ran this network on the example, so it can't be checked. "
+                "Remove it, or name an `example` that reaches it.",
+            )
+        folder = stage / NETWORKS_DIR / name
+        choose_engine(NetworkEntry(model, name), network, folder, recorder, probe, say)
+
+
+def _describe(recipe: Preprocess) -> str:
+    fitting = "stretch to" if recipe.resize == "stretch" else f"resize to {recipe.resize}, crop"
+    return (
+        f"preprocessing: {recipe.interpolation} {fitting} {recipe.height} x {recipe.width}, "
+        f"mean {list(recipe.mean)}, std {list(recipe.std)}"
+    )

@@ -1,0 +1,135 @@
+"""int8: which images calibrate it, and the accuracy gate that it must pass."""
+
+import random
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from servekit.build.fingerprint import digest_path
+from servekit.build.model_file import NetworkEntry
+from servekit.build.openvino_graphs import save_graph, to_int8
+from servekit.build.recorder import Call, Recorder
+from servekit.build.samples import calibration_crops
+from servekit.offline.accuracy import paired_difference, proportion
+from servekit.offline.dataset import Example, read_dataset
+from servekit.runtime.engines import open_engine
+from servekit.runtime.errors import RequestError
+from servekit.runtime.record import LABELS_FILE, NetworkRecord, Variant
+
+OPENVINO_INT8 = Variant(engine="openvino", precision="int8")
+
+MIN_IMAGES = 40
+MAX_CALIBRATION_IMAGES = 300
+MAX_HELD_OUT_IMAGES = 2000
+MIN_SHARE_OF_TOP1 = 0.99
+MIN_AGREEMENT = 0.95
+# With fewer right answers than this, a share of fp32's top-1 would pass almost anything.
+_MIN_RIGHT_ANSWERS = 10
+
+
+class Quantizer:
+    def __init__(
+        self,
+        entry: NetworkEntry,
+        record: NetworkRecord,
+        folder: Path,
+        recorder: Recorder,
+        say: Callable[[str], None],
+    ) -> None:
+        self._entry = entry
+        self._record = record
+        self._folder = folder
+        self._recorder = recorder
+        self._say = say
+
+    def write(self, fp32: Path) -> None:
+        """Write the int8 graph, or raise where it loses too much on the user's images."""
+        if self._entry.spec.calibration is None:
+            calls = (self._call(crop) for crop in calibration_crops())
+            self._calibrate(fp32, filter(None, calls), "crops of the sample photos")
+            return
+        examples = self._own_images()
+        count = min(len(examples) // 4, MAX_CALIBRATION_IMAGES)
+        calibration = (call for _, call in self._calls(examples[:count]))
+        self._calibrate(fp32, calibration, f"images from {self._entry.spec.calibration}")
+        self._gate(examples[count:][:MAX_HELD_OUT_IMAGES])
+
+    def _own_images(self) -> list[Example]:
+        labels_file = self._folder / LABELS_FILE
+        labels = labels_file.read_text("utf-8").splitlines() if labels_file.exists() else []
+        examples = read_dataset(self._entry.existing_path("calibration"), labels)
+        # A copy of a calibration image must not count as held out.
+        distinct = list({digest_path(example.path): example for example in examples}.values())
+        if len(distinct) < MIN_IMAGES:
+            raise self._entry.error(
+                "calibration",
+                f"found {len(distinct)} different images. Give at least {MIN_IMAGES}, and some "
+                "hundreds for a tight interval.",
+            )
+        random.Random(0).shuffle(distinct)
+        return distinct
+
+    def _call(self, data: bytes) -> Call | None:
+        call = self._recorder.first_call(self._entry.name, data)
+        return None if isinstance(call, RequestError) else call
+
+    def _calls(self, examples: list[Example]) -> Iterator[tuple[Example, Call]]:
+        for example in examples:
+            if call := self._call(example.path.read_bytes()):
+                yield example, call
+            else:
+                self._say(f"skipped {example.path}, which the handler did not take")
+
+    def _calibrate(self, fp32: Path, calls: Iterable[Call], origin: str) -> None:
+        batches = []
+        for inputs, output in calls:
+            if len(inputs) > 1 or output.ndim != 2 or output.shape[1] < 2:
+                raise self._entry.error(
+                    "precision",
+                    "int8 is judged by top-1, so it needs a network with one input and a row of "
+                    "class scores for each image. Use fp32.",
+                )
+            batch = inputs[0]
+            batches.append(batch[np.arange(self._record.fixed_batch or len(batch)) % len(batch)])
+        if not batches:
+            raise self._entry.error("calibration", "none of the images reached this network.")
+        self._say(f"calibrating int8 on {len(batches)} {origin}")
+        save_graph(to_int8(fp32, batches), self._folder / OPENVINO_INT8.file)
+        self._record.measured["calibration"] = f"{len(batches)} {origin}"
+
+    def _gate(self, held_out: list[Example]) -> None:
+        self._say(f"comparing int8 with fp32 on {len(held_out)} other images")
+        engine = open_engine(self._folder, self._record, OPENVINO_INT8, threads=1)
+        rows = [
+            (example, int(output[0].argmax()), int(engine.run(*inputs)[0][0].argmax()))
+            for example, (inputs, output) in self._calls(held_out)
+        ]
+        if len(rows) < MIN_IMAGES // 2:
+            raise self._entry.error("calibration", "too few of the images could be read.")
+        fp32_right = [fp32 in example.classes for example, fp32, _ in rows]
+        int8_right = [int8 in example.classes for example, _, int8 in rows]
+
+        if sum(fp32_right) >= _MIN_RIGHT_ANSWERS:
+            passed = sum(int8_right) >= MIN_SHARE_OF_TOP1 * sum(fp32_right)
+            rule = f"{MIN_SHARE_OF_TOP1:.0%} of fp32's top-1"
+            finding = (
+                f"top-1 on {len(rows)} held-out images: fp32 {np.mean(fp32_right):.1%}, int8 "
+                f"{np.mean(int8_right):.1%}; paired difference "
+                f"{paired_difference(int8_right, fp32_right).as_points()}"
+            )
+        else:
+            agreement = proportion(sum(fp32 == int8 for _, fp32, int8 in rows), len(rows))
+            passed = agreement.value >= MIN_AGREEMENT
+            rule = f"{MIN_AGREEMENT:.0%} agreement"
+            finding = (
+                f"{len(rows)} held-out images, with no labels that fit the model: int8 agrees "
+                f"with fp32's top-1 on {agreement.as_percent()}"
+            )
+        if not passed:
+            raise self._entry.error(
+                "precision",
+                f"int8 refused, as it is below {rule}. {finding}. Use fp32, or give more images.",
+            )
+        self._say(finding)
+        self._record.measured["accuracy"] = finding

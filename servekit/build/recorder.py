@@ -1,0 +1,49 @@
+"""Running the handler to learn what it really feeds its networks."""
+
+from pathlib import Path
+
+from servekit.runtime.clock import Clock
+from servekit.runtime.engines import Engine, open_engine
+from servekit.runtime.errors import RequestError
+from servekit.runtime.loader import assemble
+from servekit.runtime.network import Network
+from servekit.runtime.record import NETWORKS_DIR, Record
+from servekit.runtime.request import Request
+from servekit.runtime.types import NDArray
+
+Call = tuple[tuple[NDArray, ...], NDArray]  # the inputs, and the first output
+
+
+class _Tap:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.calls: list[Call] = []
+
+    def run(self, *inputs: NDArray) -> list[NDArray]:
+        outputs = self.engine.run(*inputs)
+        self.calls.append((inputs, outputs[0]))
+        return outputs
+
+
+class Recorder:
+    """The staged handler, on its networks' reference engines."""
+
+    def __init__(self, stage: Path, record: Record) -> None:
+        self.taps = {
+            name: _Tap(open_engine(stage / NETWORKS_DIR / name, each, each.reference, threads=1))
+            for name, each in record.networks.items()
+        }
+        networks = {
+            name: Network(tap, record.networks[name], "reference")
+            for name, tap in self.taps.items()
+        }
+        self._pipeline = assemble(stage, record, networks)
+
+    def first_call(self, network: str, data: bytes) -> Call | RequestError | None:
+        """None when the handler answers this file without that network."""
+        for tap in self.taps.values():
+            tap.calls.clear()
+        (reply,) = self._pipeline.run([Request([data])], Clock())
+        if reply.error and reply.error.__cause__:
+            raise reply.error.__cause__
+        return reply.error or next(iter(self.taps[network].calls), None)

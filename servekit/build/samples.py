@@ -1,0 +1,62 @@
+"""Sample images, made from the photos that scikit-image installs, which credits their makers."""
+
+import importlib.util
+import io
+import random
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from PIL import Image
+
+_PHOTOS = {
+    "astronaut": "astronaut.png",
+    "cameraman": "camera.png",
+    "cat": "chelsea.png",
+    "coffee": "coffee.png",
+    "galaxies": "hubble_deep_field.jpg",
+    "motorcycle": "motorcycle_left.png",
+    "rocket": "rocket.jpg",
+    "tissue": "ihc.png",
+}
+
+
+def sample(name: str) -> bytes:
+    return _jpeg(_photo(name))
+
+
+def write_samples(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in _PHOTOS:
+        if not (path := folder / f"{name}.jpg").exists():
+            path.write_bytes(sample(name))
+
+
+def calibration_crops(per_photo: int = 8) -> Iterator[bytes]:
+    """Seeded random crops, each of 40 to 100% of its photo's width and height."""
+    rng = random.Random(0)
+    for name in _PHOTOS:
+        photo = _photo(name)
+        for _ in range(per_photo):
+            scale = rng.uniform(0.4, 1)
+            width, height = int(photo.width * scale), int(photo.height * scale)
+            left, top = rng.randint(0, photo.width - width), rng.randint(0, photo.height - height)
+            yield _jpeg(photo.crop((left, top, left + width, top + height)))
+
+
+def _photo(name: str) -> Image.Image:
+    # Found without importing scikit-image, which is slow.
+    spec = importlib.util.find_spec("skimage")
+    assert spec and spec.origin, "scikit-image is a dependency"
+    with Image.open(Path(spec.origin).parent / "data" / _PHOTOS[name]) as photo:
+        return photo.convert("RGB")
+
+
+def _jpeg(image: Image.Image) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=92)
+    return buffer.getvalue()
+
+
+if __name__ == "__main__":
+    write_samples(Path(sys.argv[1]))

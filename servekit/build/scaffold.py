@@ -1,0 +1,52 @@
+"""`servekit init`: a new project folder from the files that the wheel carries."""
+
+import shutil
+from pathlib import Path
+
+from servekit.build.samples import write_samples
+from servekit.errors import UserError
+
+_PACKAGE = Path(__file__).parents[1]
+_STARTER_NAMES = ("config.properties", "handlers", "models")
+
+_MAKEFILE = """\
+SERVEKIT ?= servekit
+MODELS ?=
+PORT ?=
+
+.PHONY: archive serve stop
+
+archive:
+\t$(SERVEKIT) archive $(MODELS)
+
+serve:
+\t$(SERVEKIT) serve --detach $(if $(PORT),--port $(PORT)) $(MODELS)
+
+stop:
+\t$(SERVEKIT) stop
+"""
+_GITIGNORE = ".servekit/\nmodel_store/\nsamples/\nlogs/\nkey_file.json\n__pycache__/\n"
+
+
+def create_project(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"{folder} is a file. Name a new or an empty folder.")
+    taken = [name for name in (*_STARTER_NAMES, "Makefile") if (folder / name).exists()]
+    if taken:
+        raise UserError(
+            f"{folder} already has {', '.join(taken)}, so nothing was written. Name a new or an "
+            "empty folder."
+        )
+    # In a checkout, the starter files are the repository's own.
+    source = _PACKAGE / "starter" if (_PACKAGE / "starter").is_dir() else _PACKAGE.parent
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in _STARTER_NAMES:
+        if (source / name).is_dir():
+            skip = shutil.ignore_patterns("__pycache__")
+            shutil.copytree(source / name, folder / name, ignore=skip)
+        else:
+            shutil.copyfile(source / name, folder / name)
+    (folder / "Makefile").write_text(_MAKEFILE)
+    if not (folder / ".gitignore").exists():
+        (folder / ".gitignore").write_text(_GITIGNORE)
+    write_samples(folder / "samples")

@@ -1,0 +1,118 @@
+"""The keys of a model's YAML. docs/models.md explains each."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_validator,
+)
+
+from servekit.archive import NAME_PATTERN
+from servekit.runtime.record import Device, Interpolation, Limits, Precision
+
+
+def _lower(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _count_or(word: str) -> BeforeValidator:
+    def check(value: object) -> object:
+        if _lower(value) == word or (type(value) is int and value >= 1):
+            return _lower(value)
+        raise ValueError(f"use {word}, or a whole number from 1")
+
+    return BeforeValidator(check)
+
+
+def _height_and_width(value: Any) -> object:
+    pair = [value, value] if type(value) is int else value
+    if isinstance(pair, list) and len(pair) == 2 and all(type(n) is int and n > 0 for n in pair):
+        return pair
+    raise ValueError("use a number of pixels, or [height, width]")
+
+
+def _per_channel(value: Any) -> object:
+    triple = value if isinstance(value, list) else [value] * 3
+    if len(triple) == 3 and all(type(n) in (int, float) for n in triple):
+        return triple
+    raise ValueError("use one number, or three as [red, green, blue]")
+
+
+def _not_zero(triple: tuple[float, float, float]) -> tuple[float, float, float]:
+    if min(triple) <= 0:
+        raise ValueError("pixels are divided by it, so use numbers above 0")
+    return triple
+
+
+AnyCase = BeforeValidator(_lower)
+Count = Annotated[int, Field(strict=True, ge=1, le=2**31 - 1)]
+CountOrAuto = Annotated[int | Literal["auto"], _count_or("auto")]
+PerChannel = Annotated[tuple[float, float, float], BeforeValidator(_per_channel)]
+Text = Annotated[str, Field(min_length=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class PreprocessSpec(Section):
+    """Each key overrides what the weights say."""
+
+    size: Annotated[tuple[int, int], BeforeValidator(_height_and_width)] | None = None
+    resize: Annotated[int | Literal["stretch"], _count_or("stretch")] | None = None
+    interpolation: Annotated[Interpolation, AnyCase] | None = None
+    mean: PerChannel | None = None
+    std: Annotated[PerChannel, AfterValidator(_not_zero)] | None = None
+
+
+class NetworkSpec(Section):
+    weights: Text
+    architecture: Text | None = None
+    labels: Text | None = None
+    preprocess: PreprocessSpec | None = None
+    precision: Annotated[Precision, AnyCase] = "fp32"
+    calibration: Text | None = None
+    engine: Annotated[Literal["auto", "torch"], AnyCase] = "auto"
+
+
+class LimitsSpec(Limits, Section):
+    pass
+
+
+class ModelSpec(Section):
+    handler: Text
+    networks: dict[Annotated[str, Field(pattern=f"^{NAME_PATTERN}$")], NetworkSpec] = {}
+    options: dict[str, Any] = {}
+    files: list[Text] = []
+    example: Text | None = None
+    limits: LimitsSpec = LimitsSpec()
+    device: Annotated[Device, AnyCase] = "auto"
+    workers: CountOrAuto = "auto"
+    threads: CountOrAuto = "auto"
+    batch_size: Count = Field(default=1, alias="batchSize")
+    max_batch_delay: Count = Field(default=2, alias="maxBatchDelay")
+    job_queue_size: Count = Field(default=128, alias="jobQueueSize")
+    response_timeout: Count = Field(default=120, alias="responseTimeout")
+    startup_timeout: Count = Field(default=120, alias="startupTimeout")
+
+    @field_validator("max_batch_delay", mode="before")
+    @classmethod
+    def _zero_is_a_trap(cls, value: object) -> object:
+        if value == 0:
+            raise ValueError("TorchServe reads 0 as 100 ms; use 1 or more")
+        return value
+
+    def torchserve_settings(self) -> dict[str, object]:
+        """The archive's model-config.yaml."""
+        fields = type(self).model_fields.items()
+        settings = {field.alias: getattr(self, name) for name, field in fields if field.alias}
+        # A worker count in an archive overrides the server's, so auto leaves it out.
+        if self.workers != "auto":
+            settings |= {"minWorkers": self.workers, "maxWorkers": self.workers}
+        if self.device == "cpu":
+            settings["deviceType"] = "cpu"
+        return settings

@@ -1,0 +1,148 @@
+"""Finding, and if need be downloading, a network's weights. Nothing here imports torch."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from servekit.build.fingerprint import digest, digest_path
+from servekit.build.model_file import NetworkEntry
+from servekit.errors import UserError
+
+Kind = Literal["random", "torchvision", "timm", "transformers", "state_dict", "pt2", "onnx"]
+
+_KIND_OF_SUFFIX: dict[str, Kind] = {
+    ".bin": "state_dict",
+    ".ckpt": "state_dict",
+    ".pt": "state_dict",
+    ".pth": "state_dict",
+    ".safetensors": "state_dict",
+    ".pt2": "pt2",
+    ".onnx": "onnx",
+}
+_HUB_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+
+
+class HubRefused(UserError):
+    """The hub could not be reached, or would not give a file."""
+
+
+@dataclass(frozen=True)
+class Source:
+    kind: Kind
+    path: Path = Path()  # the weights file, for the kinds that have one
+    companions: tuple[Path, ...] = ()  # the other files that decide what the network is
+    revision: str | None = None
+    sha256: str | None = None
+
+    def fingerprint(self) -> str:
+        return digest([self.kind, self.sha256, *map(digest_path, self.companions)])
+
+
+def locate(entry: NetworkEntry) -> Source:
+    scheme, _, rest = entry.spec.weights.partition(":")
+    if entry.spec.weights.lower() == "random":
+        return Source("random")
+    if scheme.lower() == "torchvision" and rest:
+        return Source("torchvision")
+    if scheme.lower() == "hf":
+        return _from_hub(entry, rest.strip())
+    if rest and not entry.model.project.path(entry.spec.weights).exists():
+        raise entry.error(
+            "weights", f"unknown source {scheme!r}. Use hf:OWNER/REPO, torchvision:NAME or a path."
+        )
+    path = entry.existing_path("weights")
+    return _from_folder(entry, path) if path.is_dir() else _from_file(entry, path)
+
+
+def _from_file(entry: NetworkEntry, path: Path, revision: str | None = None) -> Source:
+    kind = _KIND_OF_SUFFIX.get(path.suffix.lower())
+    if kind is None:
+        raise entry.error(
+            "weights", f"can't tell what {path.name} holds. Use {', '.join(_KIND_OF_SUFFIX)}."
+        )
+    companions = _onnx_data_files(entry, path) if kind == "onnx" else ()
+    return Source(kind, path, companions, revision, digest_path(path))
+
+
+def _from_folder(entry: NetworkEntry, folder: Path, revision: str | None = None) -> Source:
+    """A folder laid out as a hub repository of timm or of transformers."""
+    weights = next((folder / n for n in _HUB_WEIGHT_FILES if (folder / n).is_file()), None)
+    config = folder / "config.json"
+    if weights is None or not config.is_file():
+        raise entry.error(
+            "weights",
+            f"{folder} needs config.json and model.safetensors, as a hub repository has. For "
+            "other weights, name the file itself.",
+        )
+    if _is_timm(entry, config):
+        return Source("timm", weights, (config,), revision, digest_path(weights))
+    companions = (config, *folder.glob("preprocessor_config.json"))
+    return Source("transformers", weights, companions, revision, digest_path(weights))
+
+
+def _is_timm(entry: NetworkEntry, config: Path) -> bool:
+    try:
+        return "architecture" in json.loads(config.read_bytes())
+    except ValueError as error:
+        raise entry.error("weights", f"{config} is not valid JSON: {error}.") from None
+
+
+def _from_hub(entry: NetworkEntry, address: str) -> Source:
+    """`address` is OWNER/REPO[/FILE][@REVISION]."""
+    address, _, revision = address.partition("@")
+    owner, _, rest = address.partition("/")
+    name, _, file = rest.partition("/")
+    if not owner or not name:
+        raise entry.error("weights", "write a hub model as hf:OWNER/REPO.")
+    repository = f"{owner}/{name}"
+
+    if file:
+        path = _download(entry, repository, file, revision or None)
+        return _from_file(entry, path, path.parents[file.count("/")].name)
+    config = _download(entry, repository, "config.json", revision or None)
+    commit = config.parent.name  # the other files come from the very same one
+    if not _is_timm(entry, config):
+        _download(entry, repository, "preprocessor_config.json", commit)
+    _download(entry, repository, _HUB_WEIGHT_FILES[0], commit, otherwise=_HUB_WEIGHT_FILES[1])
+    return _from_folder(entry, config.parent, commit)
+
+
+def _download(
+    entry: NetworkEntry, repository: str, file: str, revision: str | None, otherwise: str = ""
+) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repository, file, revision=revision))
+    except Exception as error:  # the hub client raises its own, its HTTP library's and the OS's
+        if otherwise:
+            return _download(entry, repository, otherwise, revision)
+        reason = str(error.__cause__ or error).strip().splitlines()[0].rstrip(".")
+        raise entry.error(
+            "weights",
+            f"the Hugging Face hub did not give {repository}/{file} ({reason}). Check the name, "
+            "the network and HF_TOKEN, or name a local copy. To time an architecture without its "
+            "weights, use `weights: random`.",
+            HubRefused,
+        ) from None
+
+
+def _onnx_data_files(entry: NetworkEntry, path: Path) -> tuple[Path, ...]:
+    """torch's exporter keeps the numbers in a second file, beside the graph."""
+    import onnx
+
+    try:
+        graph = onnx.load(path, load_external_data=False).graph
+    except Exception as error:  # protobuf's own
+        raise entry.error("weights", f"{path} is not an ONNX model ({error}).") from None
+    files = {
+        path.parent / item.value
+        for tensor in graph.initializer
+        for item in tensor.external_data
+        if item.key == "location"
+    }
+    for file in files:
+        if not file.is_file():
+            raise entry.error("weights", f"{path} keeps its numbers in {file}. Copy that too.")
+    return tuple(sorted(files))

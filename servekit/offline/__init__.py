@@ -1,0 +1,1 @@
+"""An archive run inside this process, with no server."""

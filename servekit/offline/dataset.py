@@ -1,0 +1,130 @@
+"""A folder of images, labelled by class subfolders, by labels.tsv, or not at all."""
+
+import csv
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from servekit.errors import UserError
+from servekit.runtime.wording import suggest
+from servekit.textfiles import read_text
+
+IMAGE_SUFFIXES = frozenset(
+    f".{suffix}"
+    for suffix in "avif avifs bmp gif heic heif jfif jpeg jpg mpo png tif tiff webp".split()  # noqa: SIM905
+)
+_FILE_COLUMNS = ("file", "filename", "file_name", "path", "image")
+_INDEX_COLUMNS = ("class_index", "index")
+_NAME_COLUMNS = ("label", "class", "name", "class_name", "wnid")
+
+
+class Example(NamedTuple):
+    path: Path
+    classes: frozenset[int]  # empty with no label; several where the model repeats a name
+
+
+def image_files(folder: Path, suffixes: frozenset[str] = IMAGE_SUFFIXES) -> list[Path]:
+    if not folder.is_dir():
+        raise UserError(f"{folder} is not a folder.")
+    files = []
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+        files += [Path(parent, name) for name in names if not name.startswith(".")]
+    images = sorted(file for file in files if file.suffix.lower() in suffixes)
+    if not images:
+        raise UserError(f"There are no images in {folder}.")
+    return images
+
+
+def read_dataset(folder: Path, labels: Sequence[str]) -> list[Example]:
+    """`labels` are the model's."""
+    files = image_files(folder)
+    classes = _Classes(labels)
+    table = next((path for path in folder.iterdir() if path.name.lower() == "labels.tsv"), None)
+    if table:
+        return _read_table(table, classes)
+
+    names = {file: file.relative_to(folder).parts[0] for file in files if file.parent != folder}
+    found = {name: classes.named(name) for name in sorted(set(names.values()))}
+    if not any(found.values()):
+        return [Example(file, frozenset()) for file in files]
+    for name in found:
+        if not found[name]:
+            raise UserError(f"{folder / name}: {classes.unknown(name)}")
+    return [Example(file, found[name]) for file, name in names.items()]
+
+
+class _Classes:
+    """Finds a model's classes by name, by ImageNet id or by index."""
+
+    def __init__(self, labels: Sequence[str]) -> None:
+        self._labels = labels
+        self._by_name: defaultdict[str, set[int]] = defaultdict(set)
+        for index, label in enumerate(labels):
+            for name in (label, label.partition(",")[0]):
+                self._by_name[_fold(name)].add(index)
+
+    def named(self, name: str, /) -> frozenset[int]:
+        if _fold(name) in self._by_name:
+            return frozenset(self._by_name[_fold(name)])
+        if re.fullmatch(r"n\d{8}", name.lower()) and len(self._labels) == 1000:
+            from timm.data import ImageNetInfo
+
+            ids = ImageNetInfo().label_names()
+            return frozenset(index for index, each in enumerate(ids) if each == name.lower())
+        return self.numbered(name)
+
+    def numbered(self, text: str, /) -> frozenset[int]:
+        number = re.fullmatch(r"(\d+)(\.0+)?", text)  # spreadsheets write 3 as 3.0
+        valid = number and int(number[1]) < len(self._labels)
+        return frozenset([int(number[1])] if number and valid else [])
+
+    def unknown(self, name: str) -> str:
+        return (
+            f"the model has no class {name!r}. Use a label, or an index below "
+            f"{len(self._labels)}. {suggest(name, self._labels)}"
+        )
+
+
+def _fold(name: str) -> str:
+    return "_".join(unicodedata.normalize("NFC", name).casefold().replace("_", " ").split())
+
+
+def _read_table(table: Path, classes: _Classes) -> list[Example]:
+    rows = [
+        (number, [cell.strip() for cell in row])
+        for number, row in enumerate(csv.reader(read_text(table).split("\n"), delimiter="\t"), 1)
+        if "".join(row).strip() and not row[0].startswith("#")
+    ]
+    file_column, class_column, find = 0, 1, classes.named
+    for position, (_, row) in enumerate(rows):
+        header = [_fold(cell) for cell in row]
+        file_at = [header.index(name) for name in _FILE_COLUMNS if name in header]
+        class_at = [header.index(name) for name in _INDEX_COLUMNS + _NAME_COLUMNS if name in header]
+        if file_at and class_at:
+            file_column, class_column, rows = file_at[0], class_at[0], rows[position + 1 :]
+            find = classes.numbered if header[class_column] in _INDEX_COLUMNS else classes.named
+            break
+
+    examples: dict[Path, Example] = {}
+    for number, row in rows:
+        where = f"{table}, line {number}"
+        if len(row) <= max(file_column, class_column):
+            raise UserError(f"{where}: expected a file and its class, with a tab between them.")
+        path = table.parent / row[file_column].replace("\\", "/")
+        if not path.is_file():
+            raise UserError(
+                f"{where}: there is no file {row[file_column]!r}. If this line is a header, name "
+                "its columns `file` and `label`."
+            )
+        if not (found := find(row[class_column])):
+            raise UserError(f"{where}: {classes.unknown(row[class_column])}")
+        if examples.setdefault(path, Example(path, found)).classes != found:
+            raise UserError(f"{where}: {path.name} has another class further up. Keep one.")
+    if not examples:
+        raise UserError(f"{table} lists no files. Write a file and its class on each line.")
+    return list(examples.values())

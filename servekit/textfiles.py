@@ -1,0 +1,23 @@
+"""Text files as editors and spreadsheets really save them."""
+
+import codecs
+from pathlib import Path
+
+from servekit.errors import UserError
+
+
+def read_text(path: Path) -> str:
+    """The file's text with no byte order mark, and with \\n ending every line."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise UserError(f"Can't read {path}: {error.strerror}.") from None
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UserError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
+    if "\0" in text:
+        raise UserError(f"{path} is not UTF-8 text. Save the file as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
