@@ -1,0 +1,1 @@
+"""Argument parsing and printing. Slow imports wait inside the commands that need them."""

@@ -1,0 +1,59 @@
+"""The `servekit` command."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+import servekit
+from servekit.cli import archives, predict, serving
+from servekit.cli.output import report_error, say
+from servekit.errors import UserError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    archives.init,
+    archives.archive,
+    archives.evaluate,
+    serving.serve,
+    serving.status,
+    serving.logs,
+    serving.token,
+    serving.stop,
+    predict.predict,
+):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        say(f"servekit {servekit.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Pack vision models into tuned TorchServe archives, and serve them."""
+
+
+def main() -> None:
+    # As with Ctrl-C, clean-up code runs: no half-built archive or half-started server is left.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as nohup sets it
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
+    try:
+        app(prog_name="servekit")
+    except (UserError, OSError) as error:
+        report_error(error)
+        sys.exit(1)

@@ -1,0 +1,78 @@
+"""The one client of TorchServe's HTTP APIs."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from servekit.errors import UserError
+from servekit.runtime.types import Json
+
+
+class Unreachable(UserError):
+    """No HTTP reply came."""
+
+
+class Refused(UserError):
+    """The server answered with an error."""
+
+
+class Client:
+    def __init__(self, inference_url: str, management_url: str, key_file: Path | None) -> None:
+        self._urls = {"inference": inference_url, "management": management_url}
+        self._key_file = key_file
+        # trust_env would send loopback traffic to the user's HTTP proxy.
+        self._http = httpx.Client(trust_env=False, timeout=httpx.Timeout(150, connect=5))
+
+    def predict(self, model: str, data: bytes, options: Mapping[str, str] | None = None) -> Any:
+        """The reply's JSON, or its text where a foreign handler sends something else."""
+        # Of the prediction routes, this one passes a query on to the handler.
+        path = f"/models/{model}/invoke"
+        response = self._send("inference", "POST", path, content=data, params=options)
+        try:
+            return response.json()
+        except ValueError:
+            return response.text
+
+    def describe(self, model: str, ask_worker: bool = False) -> Json:
+        """With `ask_worker`, a worker adds `customizedMetadata`, so one has to be ready."""
+        query = {"customized": "true"} if ask_worker else None
+        response = self._send("management", "GET", f"/models/{model}", params=query, timeout=30)
+        description: Json = response.json()[0]
+        return description
+
+    def token(self, api: str) -> str | None:
+        if self._key_file is None:
+            return None
+        try:
+            return str(json.loads(self._key_file.read_text())[api]["key"])
+        except (OSError, ValueError) as error:
+            raise Unreachable(
+                f"Can't read the server's keys in {self._key_file}: {error}"
+            ) from None
+
+    def _send(self, api: str, method: str, path: str, **arguments: Any) -> httpx.Response:
+        token = self.token(api)
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        try:
+            response = self._http.request(
+                method, self._urls[api] + path, headers=headers, **arguments
+            )
+        except httpx.TransportError as error:
+            raise Unreachable(
+                f"No answer from {self._urls[api]} ({error}). See `servekit logs`."
+            ) from None
+        if response.is_error:
+            raise Refused(f"{response.status_code}: {_reason(response)}")
+        return response
+
+
+def _reason(response: httpx.Response) -> str:
+    try:
+        return str(response.json()["message"])
+    except (ValueError, LookupError, TypeError):
+        if response.status_code == httpx.codes.REQUEST_ENTITY_TOO_LARGE:
+            return "The file is larger than max_request_size in config.properties."
+        return response.text or response.reason_phrase

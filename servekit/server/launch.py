@@ -1,0 +1,66 @@
+"""The JVM's command line and environment.
+
+We run Java ourselves: `torchserve --start` exits 0 whatever happens, and passes on no signals.
+"""
+
+import importlib.util
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from servekit.errors import UserError
+from servekit.runtime.cores import available_cores
+from servekit.server.settings import Settings
+
+
+def find_java() -> str:
+    home = os.environ.get("JAVA_HOME")
+    if java := shutil.which(f"{home}/bin/java" if home else "java"):
+        return java
+    if home:
+        raise UserError(f"JAVA_HOME is {home}, which has no bin/java. Correct it or unset it.")
+    installers = {
+        "apt-get": "sudo apt-get install -y default-jre-headless",
+        "dnf": "sudo dnf install -y java-17-openjdk-headless",
+        "brew": "brew install --cask temurin@17",
+    }
+    command = next((line for tool, line in installers.items() if shutil.which(tool)), None)
+    fix = f"Run: {command}" if command else "Install it, and put java on PATH."
+    raise UserError(f"TorchServe needs Java 17, and none was found. {fix}")
+
+
+def java_command(settings: Settings, config: Path, store: Path, temp: Path) -> list[str]:
+    spec = importlib.util.find_spec("ts")
+    assert spec and spec.origin, "torchserve is a dependency"
+    package = Path(spec.origin).parent
+    plugins = settings.properties.get("plugins_path", "").removesuffix("/*")
+    class_path = [f"{folder}/*" for folder in (package / "frontend", plugins) if folder]
+    return [
+        find_java(),
+        f"-Dmodel_server_home={package.parent}",
+        f"-Djava.io.tmpdir={temp}",
+        f"-Dlog4j.configurationFile={Path(__file__).with_name('log4j2.xml').as_uri()}",
+        # This sets the default worker count; older JVMs overlook cgroup v2 quotas.
+        f"-XX:ActiveProcessorCount={available_cores()}",
+        *settings.properties.get("vmargs", "").split(),
+        *("-cp", os.pathsep.join(class_path), "org.pytorch.serve.ModelServer"),
+        *("--python", sys.executable, "-f", str(config), "-s", str(store)),
+        "-ncs",  # or an old snapshot would outrank the config
+    ]
+
+
+def java_environment(settings: Settings, temp: Path, logs: Path) -> dict[str, str]:
+    # TS_CONFIG_FILE would outrank our config.
+    inherited = {key: value for key, value in os.environ.items() if key != "TS_CONFIG_FILE"}
+    # Engines are given their thread count. This keeps other libraries, and foreign archives,
+    # from starting a thread a core in every worker.
+    defaults = {"OMP_NUM_THREADS": "1"}
+    ours = {
+        "TEMP": temp,
+        "TMPDIR": temp,
+        "LOG_LOCATION": logs,
+        "SERVEKIT_DEFAULT_WORKERS": settings.number("default_workers_per_model", 0),
+        "SERVEKIT_MAX_RESPONSE_SIZE": settings.max_response_size,
+    }
+    return defaults | inherited | {key: str(value) for key, value in ours.items()}
