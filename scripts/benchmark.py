@@ -42,7 +42,7 @@ from servekit.server.settings import Settings
 MODEL = "resnet18"
 WEIGHTS = "hf-hub:timm/resnet18.a1_in1k"
 CONNECTIONS = 100
-STOCK_BATCH_SIZES = (1, 4, 8, 32)
+STOCK_BATCH_SIZES = (1, 4, 16)
 STOCK_MODEL_FILE = """
 from timm.models.resnet import BasicBlock, ResNet
 
@@ -71,7 +71,7 @@ def build_stock(model: torch.nn.Module, batch_size: int, folder: Path) -> Path:
         "--serialized-file weights.pth --extra-files index_to_name.json --config-file config.yaml"
     )
     subprocess.run(
-        [sys.executable, "-m", "model_archiver.model_packaging", *arguments.split()],
+        [sys.executable, "-Wignore", "-m", "model_archiver.model_packaging", *arguments.split()],
         cwd=folder,
         env={"TMPDIR": str(folder / "temp")},
         check=True,
@@ -153,7 +153,7 @@ def compare(
     run: Callable[[Server], float],
 ) -> None:
     """Pick stock's best setting on runs of their own, then measure it afresh against ours."""
-    screened = dict(zip(stocks, in_turns(list(stocks.values()), 2, run), strict=True))
+    screened = dict(zip(stocks, in_turns(list(stocks.values()), 1, run), strict=True))
     batch_size = best(screened, key=lambda size: statistics.mean(screened[size]))
     our_values, stock_values = in_turns([ours, stocks[batch_size]], rounds, run)
     logs = [math.log(a / b) for a, b in zip(our_values, stock_values, strict=True)]

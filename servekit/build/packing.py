@@ -45,7 +45,7 @@ def pack(stage: Path, record: Record, spec: ModelSpec, work: Path) -> Path:
         "export-path": ".",
     }
     done = subprocess.run(
-        [sys.executable, "-m", "model_archiver.model_packaging"]
+        [sys.executable, "-Wignore", "-m", "model_archiver.model_packaging"]
         + [f"--{name}={value}" for name, value in arguments.items()],
         cwd=work,
         env=os.environ | {"TMPDIR": str(temp.resolve())},

@@ -1,0 +1,97 @@
+"""Archives and a server that the whole run shares."""
+
+import shutil
+
+import httpx
+import pytest
+from hypothesis import settings
+
+from tests.support import BIN, ROOT, Folder, code_blocks
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# Fails in a different way for each of some colours.
+FRAGILE_HANDLER = """
+import sys
+import time
+
+from servekit.runtime import BadRequest, ImageHandler, center_crop
+
+
+class Fragile(ImageHandler):
+    def preprocess(self, image):
+        colour = image.getpixel((0, 0))
+        if colour == (1, 0, 0):
+            raise KeyError("a secret")
+        if colour == (2, 0, 0):
+            sys.exit(3)
+        if colour == (3, 0, 0):
+            raise BadRequest("Too dark \\ud800.")
+        if colour == (4, 0, 0):
+            time.sleep(0.5)
+        return center_crop(image, 4)
+
+    def predict(self, batch):
+        if (batch[:, 0, 0, 0] == 5).any():
+            raise MemoryError
+        return batch[:, 0, 0, 0]
+
+    def postprocess(self, red, options):
+        return {6: object(), 7: float("nan"), 8: "x" * 7_000_000}.get(red, {"red": red})
+"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    folder = Folder.create(tmp_path / "project")
+    yield folder
+    folder.stop()
+
+
+@pytest.fixture(scope="session")
+def checkout(tmp_path_factory):
+    """A copy of the repository's project files, after `make archive`."""
+    root = tmp_path_factory.mktemp("checkout")
+    for name in ("Makefile", "config.properties", "pyproject.toml", "constraints.txt"):
+        shutil.copy2(ROOT / name, root)
+    for name in ("handlers", "models", "scripts"):
+        shutil.copytree(ROOT / name, root / name)
+    (root / ".venv").symlink_to(BIN.parent)
+    checkout = Folder(root)
+    # The environment is the one that runs these tests, so make must not install into it.
+    checkout.make = "make --old-file .venv/.installed"
+    checkout.archive_output = checkout.shell(f"{checkout.make} archive").stdout
+    yield checkout
+    checkout.stop()
+
+
+@pytest.fixture(scope="session")
+def zoo(tmp_path_factory):
+    """A project of small models, built."""
+    zoo = Folder.create(tmp_path_factory.mktemp("zoo"))
+    # A long delay, so that requests sent together are sure to share a batch.
+    batching = {"workers": 1, "batchSize": 8, "maxBatchDelay": 1000}
+    zoo.define_colours("colours", workers=1, limits={"megapixels": 4, "images": 5})
+    zoo.write("handlers/fragile.py", FRAGILE_HANDLER)
+    zoo.define("fragile", handler="fragile", responseTimeout=4, **batching)
+    zoo.write("handlers/moderator.py", code_blocks("docs/handlers.md", "python")[0])
+    zoo.write("models/moderator.yaml", code_blocks("docs/handlers.md", "yaml")[0])
+    zoo.write("flagged.txt", code_blocks("docs/handlers.md", "text")[0])
+    for name in ("colours", "fragile", "moderator"):
+        zoo.build(name)
+    return zoo
+
+
+@pytest.fixture(scope="session")
+def server(zoo, checkout):
+    with zoo.serving(*zoo.project.archive_paths(), *checkout.project.archive_paths()) as server:
+        yield server
+
+
+@pytest.fixture
+def http(server):
+    url = server.state.inference_url
+    limits = httpx.Limits(max_connections=None)
+    with httpx.Client(base_url=url, trust_env=False, timeout=120, limits=limits) as client:
+        yield client

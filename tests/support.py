@@ -1,0 +1,186 @@
+"""What the tests share: project folders, drawn images and a network small enough to build fast."""
+
+import io
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import psutil
+import pytest
+import yaml
+from PIL import Image
+
+from servekit.build.builder import build_archive
+from servekit.build.model_file import read_model_file
+from servekit.build.scaffold import create_project
+from servekit.offline.model import Model
+from servekit.project import Project
+from servekit.server.process import Server
+
+ROOT = Path(__file__).parents[1]
+BIN = Path(sys.executable).parent
+ENVIRONMENT = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "NO_PROXY": "*"}
+COLOURS = ["red", "green", "blue"]
+UNIT_PREPROCESS = {"size": 32, "mean": 0, "std": 1}
+
+
+def shared_data(name):
+    folder = Path(os.environ.get("SERVEKIT_TEST_DATA", ROOT.parent / "shared" / "data"), name)
+    if not folder.is_dir():
+        pytest.skip(f"needs the evaluation data's {name}/; set SERVEKIT_TEST_DATA")
+    return folder
+
+
+def encoded(image, file_format="PNG", **settings):
+    buffer = io.BytesIO()
+    image.save(buffer, file_format, **settings)
+    return buffer.getvalue()
+
+
+def plain(colour, size=(40, 30), file_format="PNG"):
+    return encoded(Image.new("RGB", size, colour), file_format)
+
+
+def free_port():
+    """The first of three free ports, below the range that outgoing connections take."""
+    while True:
+        first = 10000 + int.from_bytes(os.urandom(2)) % 20000
+        try:
+            with ExitStack() as stack:
+                for port in range(first, first + 3):
+                    stack.enter_context(socket.create_server(("127.0.0.1", port)))
+            return first
+        except OSError:
+            continue
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.1)
+    return value
+
+
+def running(processes):
+    def runs(process):
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return [process for process in processes if runs(process)]
+
+
+def code_blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+
+
+def colour_network():
+    """Scores each of COLOURS by that channel's mean."""
+    import torch
+
+    mix = torch.nn.Conv2d(3, 3, 1, bias=False)
+    mix.weight.data = 10 * torch.eye(3).reshape(3, 3, 1, 1)
+    return torch.nn.Sequential(mix, torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten()).eval()
+
+
+def save_pt2(module, path, shape=(2, 3, 32, 32), any_batch=True):
+    import torch
+
+    shapes = ({0: torch.export.Dim.DYNAMIC},) if any_batch else None
+    program = torch.export.export(module, (torch.zeros(shape),), dynamic_shapes=shapes)
+    torch.export.save(program, path)
+
+
+class Folder:
+    """A project folder, driven as its user would."""
+
+    def __init__(self, root):
+        self.root = root
+        self.project = Project(root)
+        self.said = []
+
+    @classmethod
+    def create(cls, root):
+        create_project(root)
+        return cls(root)
+
+    def write(self, name, content):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    def define(self, name, network=None, **keys):
+        networks = {"networks": {"model": network}} if network else {}
+        self.write(f"models/{name}.yaml", yaml.dump({"handler": "classifier"} | networks | keys))
+
+    def define_colours(self, name="colours", network=None, **keys):
+        if not (self.root / "colours.pt2").exists():
+            save_pt2(colour_network(), self.root / "colours.pt2")
+            self.write("colours.txt", "\n".join(COLOURS))
+        usual = {"weights": "colours.pt2", "labels": "colours.txt", "preprocess": UNIT_PREPROCESS}
+        self.define(name, usual | (network or {}), **keys)
+
+    def build(self, name):
+        self.said = []
+        model = read_model_file(self.project, self.project.model_file(name))
+        return build_archive(model, self.said.append)
+
+    def archive(self, name):
+        return self.project.archive_path(name)
+
+    def load(self, name):
+        return Model(self.archive(name))
+
+    def shell(self, command, expect=0, **environment):
+        done = subprocess.run(
+            ["bash", "-ec", command] if isinstance(command, str) else [*map(str, command)],
+            cwd=self.root,
+            env=ENVIRONMENT | environment,
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+        assert done.returncode == expect, done.stdout + done.stderr
+        return done
+
+    def run(self, *arguments, expect=0, **environment):
+        return self.shell(["servekit", *arguments], expect, **environment)
+
+    def start(self, *arguments):
+        return subprocess.Popen(
+            [BIN / "servekit", *map(str, arguments)],
+            cwd=self.root,
+            env=ENVIRONMENT,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    @contextmanager
+    def serving(self, *arguments):
+        self.run("serve", "--detach", "--port", free_port(), *arguments)
+        try:
+            yield self.server
+        finally:
+            self.stop()
+
+    @property
+    def server(self):
+        return Server.running(self.project)
+
+    def server_processes(self):
+        jvm = psutil.Process(json.loads((self.project.state / "server.json").read_text())["pid"])
+        return [jvm, *jvm.children(recursive=True)]
+
+    def stop(self):
+        if server := Server.find(self.project):
+            server.stop()

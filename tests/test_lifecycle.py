@@ -1,0 +1,188 @@
+"""Starting and stopping real servers."""
+
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+
+import httpx
+import psutil
+import pytest
+
+from servekit.errors import UserError
+from servekit.server.settings import Settings
+from tests.support import BIN, ENVIRONMENT, free_port, plain, running, wait_for
+
+# Works in the build's trial, and fails in a TorchServe worker.
+PICKY_HANDLER = """
+import os
+from servekit.runtime import ImageHandler
+
+def fail_if(stage):
+    if os.environ.get("FAIL_IN") == stage:
+        import a_missing_library
+    if os.environ.get("CRASH_IN") == stage:
+        os.abort()
+
+fail_if("import")
+
+class Picky(ImageHandler):
+    def preprocess(self, image):
+        fail_if("request")
+        return [0]
+
+    def predict(self, batch):
+        return batch
+
+    def postprocess(self, output, options):
+        return {}
+"""
+
+
+@pytest.fixture
+def built(folder, zoo):
+    folder.project.store.mkdir()
+    shutil.copy(zoo.archive("colours"), folder.project.store)
+    return folder
+
+
+def ask(port, **arguments):
+    url = f"http://127.0.0.1:{port}/predictions/colours"
+    return httpx.post(url, content=plain("blue"), trust_env=False, timeout=60, **arguments)
+
+
+def assert_nothing_is_left(folder, processes):
+    assert len(processes) > 1
+    assert not running(processes)
+    assert {path.name for path in folder.project.state.iterdir()} == {"logs", "server.lock"}
+
+
+def test_two_folders_serve_side_by_side_and_stop_alone(built, server):
+    port = free_port()
+    built.run("serve", "--detach", "--port", port)
+    assert ask(port).json()["predictions"][0]["label"] == "blue"
+    assert "already running" in built.run("serve", expect=1).stderr
+    processes = built.server_processes()
+    assert "-Xmx1g" in processes[0].cmdline()
+
+    built.run("stop")
+    assert_nothing_is_left(built, processes)
+    assert server.client.predict("colours", plain("red"))["predictions"][0]["label"] == "red"
+    assert "No server is running" in built.run("stop").stdout
+    built.run("status", expect=1)
+
+
+@pytest.mark.parametrize("ending", ["Ctrl-C", "SIGTERM while starting", "the JVM is killed"])
+def test_a_foreground_server_leaves_nothing_behind(built, ending):
+    with built.start("serve", "--port", free_port()) as serve:
+        awaited = "Starting" if "starting" in ending else "Ready"
+        assert any(line.startswith(awaited) for line in serve.stdout)
+        wait_for(lambda: len(built.server_processes()) > 1)
+        processes = built.server_processes()
+        if "JVM" in ending:
+            processes[0].kill()
+        else:
+            serve.send_signal(signal.SIGINT if ending == "Ctrl-C" else signal.SIGTERM)
+        assert (serve.wait(60) == 0) == (ending == "Ctrl-C")
+    assert_nothing_is_left(built, processes)
+
+
+@pytest.mark.parametrize("offset", range(3))
+def test_a_taken_port_is_named(built, offset):
+    port = free_port()
+    with socket.create_server(("127.0.0.1", port + offset)):
+        done = built.run("serve", "--port", port, expect=1)
+    assert f"Port {port + offset} " in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("variables", "words"),
+    [
+        ({"FAIL_IN": "import"}, "No module named 'a_missing_library'"),
+        ({"CRASH_IN": "request"}, "A worker of picky was killed"),
+    ],
+)
+def test_a_failing_worker_ends_serve_with_its_error(folder, variables, words):
+    folder.write("handlers/picky.py", PICKY_HANDLER)
+    folder.define("picky", handler="picky", workers=1)
+    folder.build("picky")
+    done = folder.run("serve", "--detach", "--port", free_port(), expect=1, **variables)
+    assert words in done.stderr
+    assert "Ready" not in done.stdout
+    assert not (folder.project.state / "server.json").exists()
+
+
+def test_missing_java_and_damaged_archives_are_explained(built):
+    done = built.shell([BIN / "servekit", "serve", "--port", free_port()], 1, PATH="", JAVA_HOME="")
+    assert "needs Java 17" in done.stderr
+    built.write("model_store/cut.mar", built.archive("colours").read_bytes()[:1000])
+    assert "cut.mar can't be read" in built.run("serve", expect=1).stderr
+
+
+def test_an_address_beyond_loopback_turns_the_token_check_on(folder):
+    assert not Settings.read(folder.project.config, host="localhost").needs_token
+    assert Settings.read(folder.project.config, host="0.0.0.0").needs_token
+
+
+def test_commands_find_and_send_the_token(built):
+    config = built.project.config
+    config.write_text(config.read_text().replace("authorization=true", "authorization=false"))
+    port = free_port()
+    built.run("serve", "--detach", "--port", port)
+    token = built.run("token").stdout.strip()
+    assert ask(port).status_code == 400
+    assert ask(port, headers={"Authorization": f"Bearer {token}"}).status_code == 200
+    built.run("stop")
+    assert not (built.root / "key_file.json").exists()
+
+
+def test_a_bad_setting_names_its_key(folder):
+    folder.write("config.properties", "inference_address=8080")
+    with pytest.raises(UserError, match="inference_address can't be '8080'"):
+        Settings.read(folder.project.config)
+
+
+def test_an_archive_built_elsewhere_is_served(folder):
+    folder.write("echo.py", "def handle(batch, context):\n    return ['hello'] * len(batch or [])")
+    folder.write("one.yaml", "minWorkers: 1\nmaxWorkers: 1")
+    (temp := folder.root / "temp").mkdir()
+    archiver = "torch-model-archiver --model-name echo -v 2 --handler echo.py -c one.yaml"
+    folder.shell(archiver, TMPDIR=str(temp))
+    with folder.serving("echo.mar"):
+        assert "echo (version 2): ready" in folder.run("status", "--ready").stdout
+        assert "hello" in folder.run("predict", "echo", "samples/cat.jpg").stdout
+
+
+def test_plain_torchserve_runs_the_archive_with_no_servekit_installed(built, tmp_path_factory):
+    port = free_port()
+    config = built.project.config
+    config.write_text(re.sub(r":808(\d)", lambda n: f":{port + int(n[1])}", config.read_text()))
+    # Stands in front of the installed package, for any process that would import it.
+    blocker = built.write("blocked/servekit/__init__.py", "raise ImportError('not installed')")
+    temp = str(tmp_path_factory.mktemp("t"))
+    variables = {"TEMP": temp, "TMPDIR": temp, "PYTHONPATH": str(blocker.parents[1])}
+    arguments = "--start --foreground --ncs --ts-config config.properties"
+    launcher = subprocess.Popen(
+        [sys.executable, BIN / "torchserve", *arguments.split()],
+        cwd=built.root,
+        env=ENVIRONMENT | variables,
+        stdout=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+
+    def answer():
+        try:
+            return ask(port).json()
+        except httpx.ConnectError:
+            return None
+
+    try:
+        assert wait_for(answer)["predictions"][0]["label"] == "blue"
+    finally:
+        processes = psutil.Process(launcher.pid).children(recursive=True)
+        os.killpg(launcher.pid, signal.SIGKILL)
+        launcher.wait()
+        wait_for(lambda: not running(processes))

@@ -1,0 +1,190 @@
+"""Each source of weights gives an archive that answers as the original model does."""
+
+import io
+import json
+
+import numpy as np
+import onnx
+import pytest
+import timm
+import torch
+import torchvision
+from onnx import TensorProto, helper, numpy_helper
+from PIL import Image
+from safetensors.torch import save_file
+
+from servekit.build.samples import sample
+from servekit.errors import UserError
+from tests.support import (
+    COLOURS,
+    UNIT_PREPROCESS,
+    colour_network,
+    encoded,
+    free_port,
+    plain,
+    save_pt2,
+)
+
+SMALL = "test_resnet"  # timm's own miniature
+CAT = Image.open(io.BytesIO(sample("cat")))  # sent as a PNG, which is never decoded small
+
+
+def served_scores(folder, network):
+    folder.define("own", network)
+    folder.build("own")
+    with folder.load("own") as model:
+        (reply,) = model.answer([encoded(CAT)], top_k=1000)
+    return [each["score"] for each in sorted(reply["predictions"], key=lambda p: p["index"])]
+
+
+def own_scores(module, transform):
+    with torch.inference_mode():
+        return pytest.approx(module.eval()(transform(CAT)[None]).softmax(1)[0].tolist(), abs=2e-3)
+
+
+def sensitive(module):
+    """Fresh weights give every image about the same scores, which would hide a wrong recipe."""
+    torch.manual_seed(0)
+    for parameter in module.parameters():
+        if parameter.ndim > 1:
+            torch.nn.init.kaiming_normal_(parameter)
+    return module.eval()
+
+
+def timm_transform(module):
+    return timm.data.create_transform(**timm.data.resolve_model_data_config(module))
+
+
+def save_colour_onnx(path, batch, channels_last):
+    shape = [batch, 32, 32, 3] if channels_last else [batch, 3, 32, 32]
+    nodes = [
+        helper.make_node(
+            "ReduceMean", ["x"], ["m"], axes=[1, 2] if channels_last else [2, 3], keepdims=0
+        ),
+        helper.make_node("MatMul", ["m", "w"], ["y"]),
+    ]
+    graph = helper.make_graph(
+        nodes,
+        "colours",
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, shape)],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, [batch, 3])],
+        [numpy_helper.from_array(10 * np.eye(3, dtype=np.float32), "w")],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)])
+    onnx.save(model, path, save_as_external_data=True, location="numbers.data", size_threshold=0)
+
+
+def best_labels(folder, name, colours):
+    with folder.load(name) as model:
+        replies = model.answer([plain(colour) for colour in colours])
+    return [reply["predictions"][0]["label"] for reply in replies]
+
+
+@pytest.mark.parametrize("file", ["weights.safetensors", "checkpoint.pth"])
+def test_a_state_dict_with_an_architecture(folder, file):
+    module = sensitive(timm.create_model(SMALL, num_classes=3))
+    save_file(module.state_dict(), folder.root / "weights.safetensors")
+    wrapped = {f"module.{key}": value for key, value in module.state_dict().items()}
+    torch.save({"epoch": 3, "state_dict": wrapped}, folder.root / "checkpoint.pth")
+    folder.write("labels.txt", "a\nb\nc")
+    network = {"weights": file, "architecture": SMALL, "labels": "labels.txt", "engine": "torch"}
+    assert served_scores(folder, network) == own_scores(module, timm_transform(module))
+
+    folder.write("labels.txt", "a\nb")
+    with pytest.raises(UserError, match=f"does not fit a {SMALL} with 2 labels"):
+        folder.build("own")
+
+
+def test_torchvision_weights_come_with_their_own_preprocessing(folder, monkeypatch):
+    weights = torchvision.models.SqueezeNet1_1_Weights.DEFAULT
+    module = sensitive(torchvision.models.squeezenet1_1())
+    # Put where torchvision keeps its downloads, so that no network is needed.
+    monkeypatch.setenv("TORCH_HOME", str(folder.root))
+    cached = folder.write(f"hub/checkpoints/{weights.url.rpartition('/')[2]}", b"")
+    torch.save(module.state_dict(), cached)
+    scores = served_scores(folder, {"weights": "torchvision:squeezenet1_1"})
+    assert scores == own_scores(module, weights.transforms())
+
+
+def test_a_transformers_folder(folder):
+    import transformers
+
+    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1], num_labels=3)
+    model = sensitive(transformers.ResNetForImageClassification(config))
+    model.save_pretrained(folder.root / "saved")
+    recipe = {"size": {"shortest_edge": 64}, "crop_pct": 0.875, "resample": 3}
+    kind = {"image_processor_type": "ConvNextImageProcessor"}
+    folder.write("saved/preprocessor_config.json", json.dumps(recipe | kind))
+    processor = transformers.AutoImageProcessor.from_pretrained(folder.root / "saved")
+    with torch.inference_mode():
+        expected = model(**processor(CAT, return_tensors="pt")).logits.softmax(1)[0].tolist()
+    assert served_scores(folder, {"weights": "saved"}) == pytest.approx(expected, abs=2e-3)
+
+
+@pytest.mark.parametrize(("batch", "channels_last"), [("n", False), (2, True)])
+def test_onnx(folder, batch, channels_last):
+    save_colour_onnx(folder.root / "own.onnx", batch, channels_last)
+    folder.define_colours(network={"weights": "own.onnx"})
+    folder.build("colours")
+    assert best_labels(folder, "colours", COLOURS) == COLOURS
+
+    (folder.root / "numbers.data").unlink()
+    with pytest.raises(UserError, match=r"numbers\.data\. Copy that too"):
+        folder.build("colours")
+
+
+def test_a_program_exported_for_one_image_takes_batches(folder):
+    folder.define_colours(batchSize=4)
+    save_pt2(colour_network(), folder.root / "colours.pt2", (1, 3, 32, 32), any_batch=False)
+    folder.build("colours")
+    assert best_labels(folder, "colours", COLOURS) == COLOURS
+
+
+def test_a_program_exported_in_training_mode_is_refused(folder):
+    folder.define_colours()
+    module = torch.nn.Sequential(torch.nn.BatchNorm2d(3), colour_network()).train()
+    save_pt2(module, folder.root / "colours.pt2")
+    with pytest.raises(UserError, match=r"model\.eval"):
+        folder.build("colours")
+
+
+@pytest.mark.parametrize(
+    ("network", "words"),
+    [
+        ({"preprocess": {"size": 32}}, "don't say their mean and std"),
+        ({"preprocess": UNIT_PREPROCESS | {"size": 64}}, "takes only size"),
+        ({"labels": "imagenet"}, "1000 labels, and the network gives 3"),
+        ({"weights": "random", "architecture": "resnet81"}, "Did you mean 'resnet18'"),
+        ({"weights": "torchvision:resnet18.v9"}, "resnet18 has no V9"),
+    ],
+)
+def test_what_does_not_fit_is_explained(folder, network, words):
+    folder.define_colours(network=network)
+    with pytest.raises(UserError, match=words):
+        folder.build("colours")
+
+
+def test_an_unreachable_hub_points_to_random_weights(folder):
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(folder.root / "cache")}
+    done = folder.run("archive", "resnet152", expect=1, **offline)
+    assert "models/resnet152.yaml" in done.stderr
+    assert "`weights: random`" in done.stderr
+
+
+def test_random_weights_are_flagged_wherever_the_model_is_described(folder):
+    folder.define(
+        "noise", {"weights": "random", "architecture": SMALL, "engine": "torch"}, workers=1
+    )
+    folder.build("noise")
+    folder.write("labelled/random_0/a.png", plain("red"))
+    for command in (
+        ["archive", "noise"],
+        ["evaluate", "noise", "labelled"],
+        ["serve", "--detach", "--port", free_port()],
+        ["status"],
+        ["logs"],
+        ["predict", "noise", "samples/cat.jpg"],
+    ):
+        done = folder.run(*command)
+        assert "RANDOM WEIGHTS" in done.stdout + done.stderr, command
+    assert "RANDOM WEIGHTS" in str(folder.server.client.describe("noise", ask_worker=True))
