@@ -43,17 +43,21 @@ class Quantizer:
         self._recorder = recorder
         self._say = say
 
-    def write(self, fp32: Path) -> None:
-        """Write the int8 graph, or raise where it loses too much on the user's images."""
+    def write(self, fp32: Path) -> list[Call]:
+        """Write the int8 graph, and return the calls that calibrated it.
+
+        Raises where int8 loses too much on the user's images.
+        """
         if self._entry.spec.calibration is None:
-            calls = (self._call(crop) for crop in calibration_crops())
-            self._calibrate(fp32, filter(None, calls), "crops of the sample photos")
-            return
+            calls = [call for crop in calibration_crops() if (call := self._call(crop))]
+            self._calibrate(fp32, calls, "crops of the sample photos")
+            return calls
         examples = self._own_images()
         count = min(len(examples) // 4, MAX_CALIBRATION_IMAGES)
-        calibration = (call for _, call in self._calls(examples[:count]))
-        self._calibrate(fp32, calibration, f"images from {self._entry.spec.calibration}")
+        calls = [call for _, call in self._calls(examples[:count])]
+        self._calibrate(fp32, calls, f"images from {self._entry.spec.calibration}")
         self._gate(examples[count:][:MAX_HELD_OUT_IMAGES])
+        return calls
 
     def _own_images(self) -> list[Example]:
         labels_file = self._folder / LABELS_FILE

@@ -118,7 +118,7 @@ def _download(
     except Exception as error:  # the hub client raises its own, its HTTP library's and the OS's
         if otherwise:
             return _download(entry, repository, otherwise, revision)
-        reason = str(error.__cause__ or error).strip().splitlines()[0].rstrip(".")
+        reason = str(error.__cause__ or error).strip().splitlines()[0].rstrip(".").removesuffix(": None")
         raise entry.error(
             "weights",
             f"the Hugging Face hub did not give {repository}/{file} ({reason}). Check the name, "
