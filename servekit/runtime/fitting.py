@@ -6,6 +6,10 @@ from PIL import Image
 from servekit.runtime.record import Interpolation, Preprocess
 from servekit.runtime.types import NDArray
 
+# Past these, copying the image and resizing what the crop drops cost more than torch saves.
+_MAX_PIXELS_FOR_TORCH = 2**22
+_MAX_ASPECT_FOR_TORCH = 3
+
 
 def center_crop(image: Image.Image, size: int) -> NDArray:
     """The image's largest central square, as uint8 pixels of shape (size, size, 3)."""
@@ -28,14 +32,21 @@ def side_needed(recipe: Preprocess) -> int:
 def _crop(
     image: Image.Image, width: int, height: int, shorter_side: int, interpolation: Interpolation
 ) -> NDArray:
-    """torchvision's Resize then CenterCrop, to the same rounding, computing only what is kept."""
+    """torchvision's Resize then CenterCrop, to the same rounding."""
+    full_width = max(width, image.width * shorter_side // min(image.size))
+    full_height = max(height, image.height * shorter_side // min(image.size))
+    x, y = round((full_width - width) / 2), round((full_height - height) / 2)
+    if (
+        interpolation in ("bilinear", "bicubic")
+        and image.mode == "RGB"
+        and image.width * image.height <= _MAX_PIXELS_FOR_TORCH
+        and max(image.size) <= _MAX_ASPECT_FOR_TORCH * min(image.size)
+    ):
+        rgbx = _resize_with_torch(image, full_width, full_height, interpolation)
+        return np.stack([rgbx[y : y + height, x : x + width, c] for c in range(3)], axis=-1)
 
-    def span(length: int, kept: int) -> tuple[float, float]:
-        resized = max(kept, length * shorter_side // min(image.size))
-        start = round((resized - kept) / 2)
-        return start * length / resized, (start + kept) * length / resized
-
-    (left, right), (top, bottom) = span(image.width, width), span(image.height, height)
+    left, right = (edge * image.width / full_width for edge in (x, x + width))
+    top, bottom = (edge * image.height / full_height for edge in (y, y + height))
     # Pillow holds the box in float32, too coarse far along a very long image: cut near it first.
     if max(image.size) > 2**16:
         x, y, side = int(left), int(top), min(image.size)
@@ -43,3 +54,13 @@ def _crop(
         left, right, top, bottom = left - x, right - x, top - y, bottom - y
     box = (left, top, min(right, image.width), min(bottom, image.height))
     return np.asarray(image.resize((width, height), Image.Resampling[interpolation.upper()], box))
+
+
+def _resize_with_torch(image: Image.Image, width: int, height: int, mode: str) -> NDArray:
+    """Pillow's filters in SIMD, three times as fast on four-byte pixels."""
+    import torch
+
+    pixels = torch.frombuffer(bytearray(image.tobytes("raw", "RGBX")), dtype=torch.uint8)
+    batch = pixels.view(1, image.height, image.width, 4).permute(0, 3, 1, 2)
+    resized = torch.nn.functional.interpolate(batch, (height, width), mode=mode, antialias=True)
+    return resized[0].permute(1, 2, 0).numpy()

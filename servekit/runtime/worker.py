@@ -42,6 +42,7 @@ class Worker:
         record = read_record(folder)
         gpu = context.system_properties["gpu_id"]
         self._threads = threads_for(record, _worker_count(record, gpu))
+        torch.set_num_threads(self._threads)  # it resizes images, whatever the engine
         usable_gpu = gpu if gpu is not None and torch.cuda.is_available() else None
         self._pipeline = load_pipeline(folder, record, self._threads, usable_gpu)
         self._pipeline.warm_up((folder / EXAMPLE_FILE).read_bytes())
