@@ -3,18 +3,23 @@ PYTHON ?= python3
 TORCH_INDEX ?=
 MODELS ?=
 PORT ?=
+# A folder with the OCR detector and recogniser, or `test` for the copy that the tests use.
+OCR_WEIGHTS ?=
 
 BIN := .venv/bin
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 INSTALLED := .venv/.installed
 DEV_INSTALLED := .venv/.dev-installed
+TEST_WEIGHTS := .servekit/ocr-test-weights
+USES_TEST_WEIGHTS := $(if $(subst xtest,,x$(OCR_WEIGHTS)),,yes)
+OCR_FOLDER := $(if $(USES_TEST_WEIGHTS),$(TEST_WEIGHTS),$(OCR_WEIGHTS))
 
 .PHONY: setup archive serve stop test lint help java
 
-setup: $(INSTALLED) samples/cat.jpg ## Create .venv and the sample images
+setup: $(INSTALLED) samples/receipt.png ## Create .venv and the sample images
 
-archive: setup ## Build model_store/*.mar (MODELS="resnet50 ...")
-	$(BIN)/servekit archive $(MODELS)
+archive: setup $(if $(USES_TEST_WEIGHTS),$(TEST_WEIGHTS)/.written) ## Build model_store/*.mar (MODELS=, OCR_WEIGHTS=)
+	$(BIN)/servekit archive $(if $(OCR_FOLDER),--ocr-weights "$(OCR_FOLDER)") $(MODELS)
 
 serve: setup java ## Start TorchServe; returns once every model has answered (MODELS=, PORT=)
 	$(BIN)/servekit serve --detach $(if $(PORT),--port $(PORT)) $(MODELS)
@@ -46,5 +51,9 @@ $(DEV_INSTALLED): $(INSTALLED)
 	$(PIP_INSTALL) --editable ".[dev]"
 	@touch $@
 
-samples/cat.jpg: | $(INSTALLED)
+$(TEST_WEIGHTS)/.written: scripts/ocr_test_weights.py $(DEV_INSTALLED)
+	$(BIN)/python scripts/ocr_test_weights.py $(@D)
+	@touch $@
+
+samples/receipt.png: | $(INSTALLED)
 	$(BIN)/python -m servekit.build.samples samples

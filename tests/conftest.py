@@ -51,7 +51,7 @@ def folder(tmp_path):
 
 @pytest.fixture(scope="session")
 def checkout(tmp_path_factory):
-    """A copy of the repository's project files, after `make archive`."""
+    """A copy of the repository's project files, after `make archive OCR_WEIGHTS=test`."""
     root = tmp_path_factory.mktemp("checkout")
     for name in ("Makefile", "config.properties", "pyproject.toml", "constraints.txt"):
         shutil.copy2(ROOT / name, root)
@@ -60,10 +60,16 @@ def checkout(tmp_path_factory):
     (root / ".venv").symlink_to(BIN.parent)
     checkout = Folder(root)
     # The environment is the one that runs these tests, so make must not install into it.
-    checkout.make = "make --old-file .venv/.installed"
-    checkout.archive_output = checkout.shell(f"{checkout.make} archive").stdout
+    checkout.make = "make --old-file .venv/.installed --old-file .venv/.dev-installed"
+    checkout.archive_output = checkout.shell(f"{checkout.make} archive OCR_WEIGHTS=test").stdout
     yield checkout
     checkout.stop()
+
+
+@pytest.fixture(scope="session")
+def ocr(checkout):
+    with checkout.load("ocr") as model:
+        yield model
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ import pytest
 from servekit.errors import UserError
 from servekit.offline.accuracy import paired_difference
 from servekit.offline.dataset import read_dataset
-from servekit.offline.evaluate import evaluate_classifier
+from servekit.offline.evaluate import evaluate_model
 from tests.support import COLOURS, plain, shared_data
 
 
@@ -63,6 +63,6 @@ def test_the_paired_interval_covers_the_truth():
 def test_resnet18_keeps_its_accuracy_on_real_photos(checkout):
     photos = shared_data("imagenet")
     with checkout.load("resnet18") as model:
-        result = evaluate_classifier(model, photos)
+        result = evaluate_model(model, photos)
     assert not result.failures
     assert result.scores["top-1"].value > 0.77  # fp32 scores 0.79, with a point of noise

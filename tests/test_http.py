@@ -38,14 +38,14 @@ def together(http, url, requests):
 
 
 def test_resnet18_knows_a_cat_as_it_does_in_process(http, checkout):
-    response = http.put("/predictions/resnet18", content=sample("cat"))
+    response = http.put("/predictions/resnet18", content=sample("cat.jpg"))
     assert response.headers["content-type"] == "application/json"
     assert labels(response.json())[0] in ("tabby", "tiger_cat", "Egyptian_cat")
     scores = [prediction["score"] for prediction in response.json()["predictions"]]
     assert len(scores) == 5
     assert scores == sorted(scores, reverse=True)
     with checkout.load("resnet18") as model:
-        assert labels(model.answer([sample("cat")])[0]) == labels(response.json())
+        assert labels(model.answer([sample("cat.jpg")])[0]) == labels(response.json())
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_images_always_gives_a_list(http):
     ("request_", "status", "words"),
     [
         ({"content": b""}, 400, "empty"),
-        ({"content": sample("cat")[:5000]}, 400, "truncated"),
+        ({"content": sample("cat.jpg")[:5000]}, 400, "truncated"),
         ({"content": b"hello"}, 415, "not an image"),
         ({"content": b'{"image": '}, 400, "not valid JSON"),
         ({"json": {"image": "%%%"}}, 400, "not valid base64"),
@@ -149,7 +149,7 @@ def test_slow_work_ends_before_torchserve_would_kill_the_worker(http):
 
 
 def test_128_clients_at_once_each_get_their_own_answer(http):
-    photos = [sample("cat"), sample("coffee")]
+    photos = [sample("cat.jpg"), sample("coffee.jpg")]
     alone = [labels(http.post("/predictions/resnet18", content=p).json())[0] for p in photos]
     responses = together(http, "/predictions/resnet18", [{"content": p} for p in photos * 64])
     assert [labels(response.json())[0] for response in responses] == alone * 64

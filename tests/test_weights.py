@@ -26,7 +26,7 @@ from tests.support import (
 )
 
 SMALL = "test_resnet"  # timm's own miniature
-CAT = Image.open(io.BytesIO(sample("cat")))  # sent as a PNG, which is never decoded small
+CAT = Image.open(io.BytesIO(sample("cat.jpg")))  # sent as a PNG, which is never decoded small
 
 
 def served_scores(folder, network):

@@ -37,6 +37,7 @@ def build_archive(model: ModelFile, say: Callable[[str], None], force: bool = Fa
             new = pack(stage, record, model.spec, Path(work))
             # On the CPU, so that an archive meant for a GPU can be built without one.
             with Model(new, on_cpu=True) as trial:
+                trial.pipeline.handler.check()
                 trial.warm_up()
         except RequestError as error:
             raise model.error(("example",), f"the handler refused it: {error}") from None

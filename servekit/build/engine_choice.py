@@ -61,7 +61,8 @@ def choose_engine(
     times = _time_in_turns(engines, inputs)
     record.tuned = pick(times, note)
     record.measured["ms_on_one_core"] = {str(each): round(ms, 1) for each, ms in times.items()}
-    say("on one core: " + ", ".join(f"{each} {ms:.1f} ms" for each, ms in times.items()))
+    which = f"{entry.name} " * (len(entry.model.spec.networks) > 1)
+    say(f"{which}on one core: " + ", ".join(f"{each} {ms:.1f} ms" for each, ms in times.items()))
 
     for variant in {OPENVINO_FP32, OPENVINO_INT8} - {record.reference, record.tuned}:
         (folder / variant.file).unlink(missing_ok=True)

@@ -3,11 +3,13 @@
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, get_args
 
 import numpy as np
 import openvino
 import torch
 
+from servekit.build import paddle
 from servekit.build.labels import imagenet_labels, read_labels
 from servekit.build.model_file import NetworkEntry
 from servekit.build.modules import load_module
@@ -26,7 +28,7 @@ Shape = Sequence[int | None]  # None where any length will do
 
 def export_reference(entry: NetworkEntry, source: Source, folder: Path) -> NetworkRecord:
     folder.mkdir(parents=True)
-    reference = OPENVINO_FP32 if source.kind == "onnx" else TORCH_FP32
+    reference = OPENVINO_FP32 if source.kind in ("onnx", "paddle") else TORCH_FP32
     record = NetworkRecord(
         weights="random" if source.kind == "random" else entry.spec.weights,
         revision=source.revision,
@@ -37,6 +39,8 @@ def export_reference(entry: NetworkEntry, source: Source, folder: Path) -> Netwo
     labels = _own_labels(entry)
     if source.kind == "onnx":
         _convert_onnx(entry, source.path, record, folder)
+    elif source.kind == "paddle":
+        _convert_paddle(entry, source, record, folder)
     elif source.kind == "pt2":
         _copy_program(entry, source.path, record, folder)
     else:
@@ -112,12 +116,34 @@ def _copy_program(entry: NetworkEntry, path: Path, record: NetworkRecord, folder
     _describe_input(entry, [n if isinstance(n, int) else None for n in shape], record)
 
 
-def _convert_onnx(entry: NetworkEntry, path: Path, record: NetworkRecord, folder: Path) -> None:
+def _read_onnx(entry: NetworkEntry, path: Path) -> Any:
     try:
-        graph = openvino.Core().read_model(path)
+        return openvino.Core().read_model(path)
     except RuntimeError as error:
         reason = str(error).strip().splitlines()[-1]
         raise entry.error("weights", f"OpenVINO can't read {path}: {reason}") from None
+
+
+def _convert_paddle(
+    entry: NetworkEntry, source: Source, record: NetworkRecord, folder: Path
+) -> None:
+    if entry.spec.preprocess:
+        raise entry.error("preprocess", f"{paddle.SETTINGS_FILE} decides it. Remove this key.")
+    if entry.spec.precision == "int8":
+        raise entry.error("precision", "int8 ruins these networks' reading. Remove this key.")
+    settings = paddle.read_settings(*source.companions)
+    if entry.name in get_args(paddle.Role) and entry.name != settings.role:
+        raise entry.error("weights", f"these are a {settings.role}'s. Name a {entry.name}.")
+    record.test_copy = settings.test_copy
+    try:
+        graph = paddle.adapt(_read_onnx(entry, source.path), settings, folder)
+    except ValueError as error:
+        raise entry.error("weights", f"{error}.") from None
+    save_graph(graph, folder / OPENVINO_FP32.file)
+
+
+def _convert_onnx(entry: NetworkEntry, path: Path, record: NetworkRecord, folder: Path) -> None:
+    graph = _read_onnx(entry, path)
     shape = graph.inputs[0].partial_shape
     _describe_input(entry, [n.get_length() if n.is_static else None for n in shape], record)
     save_graph(with_normalisation(graph, record), folder / OPENVINO_FP32.file)

@@ -63,7 +63,11 @@ def gather(model: ModelFile) -> Inputs:
 
 def _example(model: ModelFile) -> bytes:
     if model.spec.example is None:
-        return samples.sample("cat")
+        return samples.sample("cat.jpg")
+    folder, _, name = model.spec.example.partition("/")
+    is_sample = folder == "samples" and name in samples.SAMPLE_FILES
+    if is_sample and not model.project.path(model.spec.example).exists():
+        return samples.sample(name)  # git ignores samples/, so a clone has none
     path = model.existing_path(("example",), model.spec.example)
     if not path.is_file():
         raise model.error(("example",), f"{path} is a folder. Name one file.")

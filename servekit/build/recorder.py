@@ -34,7 +34,7 @@ class Recorder:
             for name, each in record.networks.items()
         }
         networks = {
-            name: Network(tap, record.networks[name], "reference")
+            name: Network(name, tap, record.networks[name], "reference")
             for name, tap in self.taps.items()
         }
         self._pipeline = assemble(stage, record, networks)

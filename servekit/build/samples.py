@@ -1,4 +1,4 @@
-"""Sample images, made from the photos that scikit-image installs, which credits their makers."""
+"""Sample images: a drawn receipt, and photos that scikit-image installs and credits."""
 
 import importlib.util
 import io
@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from PIL import Image
+
+from servekit.build.receipt import draw_receipt
 
 _PHOTOS = {
     "astronaut": "astronaut.png",
@@ -19,17 +21,22 @@ _PHOTOS = {
     "rocket": "rocket.jpg",
     "tissue": "ihc.png",
 }
+_RECEIPT = "receipt.png"
+SAMPLE_FILES = (*(f"{name}.jpg" for name in _PHOTOS), _RECEIPT)
 
 
-def sample(name: str) -> bytes:
-    return _jpeg(_photo(name))
+def sample(file: str) -> bytes:
+    if file != _RECEIPT:
+        return _jpeg(_photo(file.removesuffix(".jpg")))
+    draw_receipt().save(buffer := io.BytesIO(), "PNG")
+    return buffer.getvalue()
 
 
 def write_samples(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for name in _PHOTOS:
-        if not (path := folder / f"{name}.jpg").exists():
-            path.write_bytes(sample(name))
+    for file in SAMPLE_FILES:
+        if not (path := folder / file).exists():
+            path.write_bytes(sample(file))
 
 
 def calibration_crops(per_photo: int = 8) -> Iterator[bytes]:

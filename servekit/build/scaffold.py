@@ -13,11 +13,12 @@ _MAKEFILE = """\
 SERVEKIT ?= servekit
 MODELS ?=
 PORT ?=
+OCR_WEIGHTS ?=
 
 .PHONY: archive serve stop
 
 archive:
-\t$(SERVEKIT) archive $(MODELS)
+\t$(SERVEKIT) archive $(if $(OCR_WEIGHTS),--ocr-weights "$(OCR_WEIGHTS)") $(MODELS)
 
 serve:
 \t$(SERVEKIT) serve --detach $(if $(PORT),--port $(PORT)) $(MODELS)

@@ -1,5 +1,6 @@
 """The keys of a model's YAML. docs/models.md explains each."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -48,6 +49,12 @@ def _not_zero(triple: tuple[float, float, float]) -> tuple[float, float, float]:
     return triple
 
 
+def _digest(text: str) -> str:
+    if not re.fullmatch("[0-9a-f]{64}", text):
+        raise ValueError("use the 64 hex digits that sha256sum prints")
+    return text
+
+
 AnyCase = BeforeValidator(_lower)
 Count = Annotated[int, Field(strict=True, ge=1, le=2**31 - 1)]
 CountOrAuto = Annotated[int | Literal["auto"], _count_or("auto")]
@@ -71,6 +78,7 @@ class PreprocessSpec(Section):
 
 class NetworkSpec(Section):
     weights: Text
+    sha256: Annotated[str, AnyCase, AfterValidator(_digest)] | None = None
     architecture: Text | None = None
     labels: Text | None = None
     preprocess: PreprocessSpec | None = None

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from servekit.build import paddle
 from servekit.build.fingerprint import digest, digest_path
 from servekit.build.model_file import NetworkEntry
 from servekit.errors import UserError
 
-Kind = Literal["random", "torchvision", "timm", "transformers", "state_dict", "pt2", "onnx"]
+Kind = Literal[
+    "random", "torchvision", "timm", "transformers", "state_dict", "pt2", "onnx", "paddle"
+]
 
 _KIND_OF_SUFFIX: dict[str, Kind] = {
     ".bin": "state_dict",
@@ -40,6 +43,17 @@ class Source:
 
 
 def locate(entry: NetworkEntry) -> Source:
+    source = _locate(entry)
+    if entry.spec.sha256 not in (None, source.sha256):
+        raise entry.error(
+            "sha256",
+            f"the weights' SHA-256 is {source.sha256 or 'not known, as they are not a file'}. If "
+            "you changed the weights on purpose, correct or remove this key.",
+        )
+    return source
+
+
+def _locate(entry: NetworkEntry) -> Source:
     scheme, _, rest = entry.spec.weights.partition(":")
     if entry.spec.weights.lower() == "random":
         return Source("random")
@@ -66,7 +80,16 @@ def _from_file(entry: NetworkEntry, path: Path, revision: str | None = None) -> 
 
 
 def _from_folder(entry: NetworkEntry, folder: Path, revision: str | None = None) -> Source:
-    """A folder laid out as a hub repository of timm or of transformers."""
+    """A folder laid out as a hub repository of timm, of transformers or of PaddleOCR."""
+    if (folder / paddle.SETTINGS_FILE).is_file():
+        graph = folder / paddle.GRAPH_FILE
+        if not graph.is_file():
+            raise entry.error(
+                "weights", f"{folder} has no {graph.name}. Take the model whose name ends in _onnx."
+            )
+        return Source(
+            "paddle", graph, (folder / paddle.SETTINGS_FILE,), revision, digest_path(graph)
+        )
     weights = next((folder / n for n in _HUB_WEIGHT_FILES if (folder / n).is_file()), None)
     config = folder / "config.json"
     if weights is None or not config.is_file():
@@ -97,6 +120,10 @@ def _from_hub(entry: NetworkEntry, address: str) -> Source:
         raise entry.error("weights", "write a hub model as hf:OWNER/REPO.")
     repository = f"{owner}/{name}"
 
+    if file == paddle.SETTINGS_FILE or (not file and owner.lower() == "paddlepaddle"):
+        folder = _download(entry, repository, paddle.SETTINGS_FILE, revision or None).parent
+        _download(entry, repository, paddle.GRAPH_FILE, folder.name)
+        return _from_folder(entry, folder, folder.name)
     if file:
         path = _download(entry, repository, file, revision or None)
         return _from_file(entry, path, path.parents[file.count("/")].name)
@@ -118,12 +145,14 @@ def _download(
     except Exception as error:  # the hub client raises its own, its HTTP library's and the OS's
         if otherwise:
             return _download(entry, repository, otherwise, revision)
-        reason = str(error.__cause__ or error).strip().splitlines()[0].rstrip(".").removesuffix(": None")
+        reason = str(error.__cause__ or error).strip().splitlines()[0]
+        reason = reason.rstrip(".").removesuffix(": None")
+        timing = " To time an architecture without its weights, use `weights: random`."
         raise entry.error(
             "weights",
             f"the Hugging Face hub did not give {repository}/{file} ({reason}). Check the name, "
-            "the network and HF_TOKEN, or name a local copy. To time an architecture without its "
-            "weights, use `weights: random`.",
+            "the network and HF_TOKEN, or name a local copy."
+            + ("" if file.startswith("inference.") else timing),
             HubRefused,
         ) from None
 

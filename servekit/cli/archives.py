@@ -11,7 +11,7 @@ from servekit.cli.output import progress, report_error, say, warn
 from servekit.errors import UserError
 from servekit.project import Project
 
-DEFAULT_MODELS = ("resnet18",)
+DEFAULT_MODELS = ("resnet18", "ocr")
 
 
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
@@ -26,19 +26,34 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
 def archive(
     models: Annotated[list[str] | None, typer.Argument(metavar="[MODEL...]")] = None,
     force: Annotated[bool, typer.Option("--force", help="Build even if nothing changed.")] = False,
+    ocr_weights: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Take ocr's detector and recogniser from this folder."),
+    ] = None,
 ) -> None:
-    """Build model_store/MODEL.mar from models/MODEL.yaml (default: resnet18)."""
+    """Build model_store/MODEL.mar from models/MODEL.yaml (default: resnet18 and ocr)."""
     from servekit.build.builder import build_archive
     from servekit.build.model_file import read_model_file
+    from servekit.build.ocr_weights import with_weights_from
+    from servekit.build.sources import HubRefused
 
     project = Project()
     files = [read_model_file(project, project.model_file(m)) for m in models or _defaults(project)]
-    failed = False
+    if ocr_weights:
+        files = [
+            with_weights_from(f, ocr_weights.expanduser()) if f.name == "ocr" else f for f in files
+        ]
+    failed, notice = False, ""
     for file in files:
         say(f"{file.name}:")
         try:
             record = build_archive(file, lambda line: say(f"  {line}"), force)
         except UserError as error:
+            if isinstance(error, HubRefused) and file.name == "ocr":
+                notice = _ocr_notice(project)
+                if not models:
+                    say(f"  {error}")
+                    continue
             report_error(error)
             failed = True
             continue
@@ -47,8 +62,19 @@ def archive(
         say(f"  {path}, version {record.version}, {engines or 'no network'}")
         for warning in record.warnings:
             warn(f"{file.name}: {warning}")
+    if notice:
+        say(notice)
     if failed:
         raise typer.Exit(1)
+
+
+def _ocr_notice(project: Project) -> str:
+    kept = "; the archive from before is kept" * (project.store / "ocr.mar").exists()
+    commands = {"make archive OCR_WEIGHTS=DIR": "from your own download (docs/ocr.md)"}
+    if (project.root / "scripts/ocr_test_weights.py").exists():
+        commands["make archive OCR_WEIGHTS=test"] = "from the copy that the tests use"
+    lines = [f"  {command:<30} # {meaning}" for command, meaning in commands.items()]
+    return "\n".join([f"\nocr was not built, as the hub refused its weights{kept}. Next:", *lines])
 
 
 def _defaults(project: Project) -> list[str]:
@@ -61,17 +87,20 @@ def evaluate(
     model: Annotated[str, typer.Argument(metavar="MODEL")],
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
 ) -> None:
-    """Score a built archive on class subfolders, or on the files in DIR/labels.tsv."""
-    from servekit.offline.evaluate import evaluate_classifier
+    """Score a built archive: a classifier on class subfolders or DIR/labels.tsv, and OCR on
+    files with their true text in a .txt beside each."""
+    from servekit.offline.evaluate import evaluate_model
     from servekit.offline.model import Model
 
     with Model(Project().archive_path(model)) as loaded:
         for warning in loaded.record.warnings:
             warn(warning)
-        result = evaluate_classifier(loaded, folder, partial(progress, description="Evaluating"))
+        result = evaluate_model(loaded, folder, partial(progress, description="Evaluating"))
         engines = ", ".join(dict.fromkeys(map(str, loaded.pipeline.handler.networks.values())))
     say(f"{loaded.record.name} ({engines}), {result.count} images")
-    for name, estimate in result.scores.items():
-        say(f"  {name}: {estimate.as_percent()}")
+    for name, score in result.scores.items():
+        say(f"  {name}: {score}")
+    for path in result.left_out:
+        warn(f"{path} is left out: it has no .txt beside it.")
     for path, reason in result.failures.items():
         warn(f"{path} counts as wrong: {reason}")

@@ -1,12 +1,14 @@
 """The predict command."""
 
 import json
+from itertools import count
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from servekit.cli.output import report_error, say, warn
+from servekit.errors import UserError
 from servekit.project import Project
 from servekit.server.client import Refused
 from servekit.server.process import Server
@@ -22,6 +24,10 @@ def predict(
     as_json: Annotated[
         bool, typer.Option("--json", help="Print each reply as a line of JSON.")
     ] = False,
+    draw: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="For OCR: write each page with its boxes and text."),
+    ] = None,
 ) -> None:
     """Send files to this folder's server, and print the answers."""
     if not all("=" in each for each in option or []):
@@ -33,19 +39,51 @@ def predict(
         warn(warning)
 
     failed = False
+    pictures: set[Path] = set()
     for file in files:
         try:
-            reply = server.client.predict(model, file.read_bytes(), options)
+            data = file.read_bytes()
+            reply = server.client.predict(model, data, options)
         except (Refused, OSError) as error:
             report_error(f"{file}: {getattr(error, 'strerror', error)}")
             failed = True
             continue
         say(json.dumps(reply) if as_json else f"{file}\n{_readable(reply)}")
+        if not draw:
+            continue
+        if not (record and _is_ocr(reply)):
+            raise UserError(f"--draw needs a reply with boxes, as ocr's, and {model}'s has none.")
+        from servekit.offline.drawing import draw_reply
+
+        draw.mkdir(parents=True, exist_ok=True)
+        for page, picture in draw_reply(data, reply, options, record.limits):
+            several = page > 1 or len(reply["pages"]) > 1
+            path = _unused(draw, file.stem + f".page{page}" * several, pictures)
+            picture.save(path)
+            if not as_json:
+                say(f"  -> {path}")
     if failed:
         raise typer.Exit(1)
 
 
+def _unused(folder: Path, stem: str, taken: set[Path]) -> Path:
+    """Two inputs may share a stem, and neither picture may replace the other, or an input."""
+    names = (f"{stem}{f'-{number}' * (number > 1)}.boxes.png" for number in count(1))
+    path = next(folder / name for name in names if folder / name not in taken)
+    taken.add(path)
+    return path
+
+
+def _is_ocr(reply: Any) -> bool:
+    try:
+        return isinstance(reply["text"], str) and all("lines" in page for page in reply["pages"])
+    except (LookupError, TypeError):
+        return False
+
+
 def _readable(reply: Any) -> str:
+    if _is_ocr(reply):
+        return "\n".join(f"  {line}" for line in reply["text"].splitlines() or ["(no text)"])
     try:
         lines = [f"{each['score']:6.1%}  {each['label']}" for each in reply["predictions"]]
     except (LookupError, TypeError, ValueError):  # a handler with a reply of its own

@@ -1,4 +1,4 @@
-"""A folder of images, labelled by class subfolders, by labels.tsv, or not at all."""
+"""A folder of images, labelled by class subfolders, labels.tsv, transcripts or not at all."""
 
 import csv
 import os
@@ -56,6 +56,25 @@ def read_dataset(folder: Path, labels: Sequence[str]) -> list[Example]:
         if not found[name]:
             raise UserError(f"{folder / name}: {classes.unknown(name)}")
     return [Example(file, found[name]) for file, name in names.items()]
+
+
+def read_transcripts(folder: Path) -> tuple[dict[Path, str], list[Path]]:
+    """Each file's true text, from the .txt beside it, and then the files that have none."""
+    files = image_files(folder, IMAGE_SUFFIXES | {".pdf", ".txt"})
+    texts = {str(file).lower(): file for file in files if file.suffix.lower() == ".txt"}
+    truths, without = {}, []
+    for file in files:
+        if file.suffix.lower() == ".txt":
+            continue
+        if text := texts.get(str(file.with_suffix(".txt")).lower()):
+            truths[file] = read_text(text)
+        else:
+            without.append(file)
+    if not truths:
+        raise UserError(
+            f"No image in {folder} has its true text beside it. Save that of scan.png as scan.txt."
+        )
+    return truths, without
 
 
 class _Classes:

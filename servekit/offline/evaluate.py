@@ -1,27 +1,53 @@
-"""A built classifier's accuracy on a labelled folder."""
+"""A built model's accuracy on a labelled folder."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, TypeAlias
 
 from servekit.errors import UserError
-from servekit.offline.accuracy import Estimate, proportion
-from servekit.offline.dataset import Example, read_dataset
+from servekit.offline.accuracy import proportion
+from servekit.offline.dataset import read_dataset, read_transcripts
 from servekit.offline.model import Model
+from servekit.offline.word_f1 import count_words, word_f1
+from servekit.runtime.document_handler import DocumentHandler
 from servekit.runtime.errors import RequestError
 from servekit.runtime.record import LABELS_FILE
+
+_MIN_FILES = 5  # resampling fewer says nothing of other files
+
+Progress: TypeAlias = Callable[[list[Any]], Iterable[Any]]
 
 
 @dataclass
 class Evaluation:
     count: int
-    scores: dict[str, Estimate]
+    scores: dict[str, str]
     failures: dict[Path, str]  # counted as wrong answers
+    left_out: list[Path] = field(default_factory=list)
 
 
-def evaluate_classifier(
-    model: Model, folder: Path, progress: Callable[[list[Example]], Iterable[Example]] = iter
-) -> Evaluation:
+def evaluate_model(model: Model, folder: Path, progress: Progress = iter) -> Evaluation:
+    reads_pages = isinstance(model.pipeline.handler, DocumentHandler)
+    return (_evaluate_ocr if reads_pages else _evaluate_classifier)(model, folder, progress)
+
+
+def _evaluate_ocr(model: Model, folder: Path, progress: Progress) -> Evaluation:
+    truths, left_out = read_transcripts(folder)
+    counts, failures = [], {}
+    for path in progress(list(truths)):
+        (reply,) = model.answer([path.read_bytes()])
+        if isinstance(reply, RequestError):
+            failures[path], reply = str(reply), {"text": ""}
+        if not isinstance(reply, dict) or not isinstance(reply.get("text"), str):
+            raise UserError(f"{model.record.name}'s reply has no `text`, so it can't be scored.")
+        counts.append(count_words(reply["text"], truths[path]))
+    f1 = word_f1(counts)
+    interval = f" (95% interval {f1.low:.3f} to {f1.high:.3f})" * (len(counts) >= _MIN_FILES)
+    return Evaluation(len(counts), {"word F1": f"{f1.value:.3f}{interval}"}, failures, left_out)
+
+
+def _evaluate_classifier(model: Model, folder: Path, progress: Progress) -> Evaluation:
     handler = model.pipeline.handler
     not_a_classifier = UserError(
         f"{model.record.name} does not answer as handlers/classifier.py does, with labels and "
@@ -54,7 +80,7 @@ def evaluate_classifier(
         top1 += bool(example.classes.intersection(ranked[:1]))
         top5 += bool(example.classes.intersection(ranked[:5]))
 
-    scores = {"top-1": proportion(top1, len(examples))}
+    scores = {"top-1": proportion(top1, len(examples)).as_percent()}
     if len(labels) > 5 and "top_k" in options:
-        scores["top-5"] = proportion(top5, len(examples))
+        scores["top-5"] = proportion(top5, len(examples)).as_percent()
     return Evaluation(len(examples), scores, failures)

@@ -5,8 +5,11 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from servekit.runtime.errors import OutOfTime
+
+_watching: ContextVar["Clock | None"] = ContextVar("watching", default=None)
 
 
 class Clock:
@@ -15,22 +18,48 @@ class Clock:
         self._deadline = time.monotonic() + budget_seconds
         self.seconds: defaultdict[str, float] = defaultdict(float)
 
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
+
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
-        start = time.perf_counter()
+        """Time spent in a stage inside this one counts there alone."""
+        start, counted = time.perf_counter(), sum(self.seconds.values())
         try:
             yield
         finally:
-            self.seconds[name] += time.perf_counter() - start
+            inner = sum(self.seconds.values()) - counted
+            self.seconds[name] += time.perf_counter() - start - inner
 
     def check(self) -> None:
         """Call this before each piece of slow work."""
-        if time.monotonic() > self._deadline:
-            raise OutOfTime(
-                f"The work did not finish in {self._budget:.0f} s. Send fewer or smaller images "
-                "in a request, or raise the model's responseTimeout."
-            )
+        if self.seconds_left <= 0:
+            raise self.out_of_time()
+
+    def out_of_time(self) -> OutOfTime:
+        return OutOfTime(
+            f"The work did not finish in {self._budget:.0f} s. Send fewer or smaller images or "
+            "pages in a request, or raise the model's responseTimeout."
+        )
+
+    @contextmanager
+    def watching_networks(self) -> Iterator[None]:
+        """Inside, every network call is checked and timed, so a handler needs no clock."""
+        token = _watching.set(self)
+        try:
+            yield
+        finally:
+            _watching.reset(token)
 
     def server_timing(self) -> str:
         """The stages as a Server-Timing header."""
         return ", ".join(f"{name};dur={spent * 1000:.1f}" for name, spent in self.seconds.items())
+
+
+@contextmanager
+def network_call(name: str) -> Iterator[None]:
+    clock = _watching.get() or Clock()
+    clock.check()
+    with clock.stage(name):
+        yield

@@ -36,6 +36,9 @@ class Handler(ABC):
     def setup(self) -> None:  # noqa: B027
         """Runs once in each worker, before any request."""
 
+    def check(self) -> None:  # noqa: B027
+        """Runs once in the build's trial. Raise to keep the archive from being written."""
+
     def file(self, name: str) -> Path:
         """A file from the YAML's `files`, the handler's package, or a network (labels.txt)."""
         folders = [FILES_DIR, HANDLER_DIR, *(f"{NETWORKS_DIR}/{each}" for each in self.networks)]

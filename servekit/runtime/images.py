@@ -50,7 +50,7 @@ def has_image_signature(data: bytes) -> bool:
     )
 
 
-def open_image(data: bytes, megapixels: float) -> ImageFile.ImageFile:
+def open_image(data: bytes, megapixels: float, taken: str = TAKEN) -> ImageFile.ImageFile:
     """Read the header alone, and refuse what is unknown or too large."""
     if not data:
         raise BadRequest("The image is empty. Send a file's bytes, as `curl -T cat.jpg URL` does.")
@@ -58,14 +58,14 @@ def open_image(data: bytes, megapixels: float) -> ImageFile.ImageFile:
     if Image.MAX_IMAGE_PIXELS is not None:
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, int(megapixels * 1e6))
     try:
-        with _decoder_errors(megapixels):
+        with decoder_errors(megapixels):
             image = Image.open(io.BytesIO(data), formats=FORMATS)
     except CorruptImage:
         if has_image_signature(data):
             raise
         raise UnsupportedImage(
             f"Got {len(data):,} bytes starting with {quote(data[:16])}, which is not an image "
-            f"that this model reads. Send {TAKEN}."
+            f"that this model reads. Send {taken}."
         ) from None
     check_pixels(image.size, megapixels)
     if image.info.get("progressive") and data.count(b"\xff\xda") > _MAX_JPEG_SCANS:
@@ -82,23 +82,30 @@ def check_pixels(size: tuple[int, int], megapixels: float) -> None:
         )
 
 
-def decode(image: ImageFile.ImageFile, megapixels: float, min_side: int | None) -> Image.Image:
-    """Decode the current frame as a viewer shows it.
+def decode(
+    image: ImageFile.ImageFile,
+    megapixels: float,
+    min_side: int | None = None,
+    keep_contrast: bool = False,
+) -> Image.Image:
+    """Decode the current frame as a viewer shows it. `image` can't be used afterwards.
 
     With `min_side`, a JPEG comes at 1/2, 1/4 or 1/8 of its size where both sides stay that long.
     """
-    with _decoder_errors(megapixels):
+    with decoder_errors(megapixels):
         if min_side and image.format in ("JPEG", "MPO"):
             image.draft(None, (min_side, min_side))
         _rescale_colour_key(image)
         image.load()
         upright = _TO_UPRIGHT.get(_orientation(image))
-        rgb = to_rgb(image, _sample_bits(image))
+        rgb = to_rgb(image, _sample_bits(image), keep_contrast)
+        if rgb is not image:
+            image.close()  # frees its pixels before a third copy is made
         return rgb if upright is None else rgb.transpose(upright)
 
 
 @contextmanager
-def _decoder_errors(megapixels: float) -> Iterator[None]:
+def decoder_errors(megapixels: float) -> Iterator[None]:
     try:
         yield
     except RequestError:

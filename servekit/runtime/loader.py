@@ -55,5 +55,5 @@ def import_handler(folder: Path) -> type[Handler]:
     leaves = [each for each in own if not own.intersection(each.__subclasses__())]
     if len(leaves) != 1:
         found = ", ".join(sorted(each.__name__ for each in leaves)) or "none"
-        raise TypeError(f"A handler must define one subclass of ImageHandler; found {found}.")
+        raise TypeError(f"A handler must define one subclass of a handler class; found {found}.")
     return leaves[0]

@@ -8,6 +8,7 @@ import numpy as np
 from PIL.Image import Image
 
 from servekit.runtime import fitting
+from servekit.runtime.clock import network_call
 from servekit.runtime.engines import Engine, open_engine
 from servekit.runtime.record import Device, NetworkRecord, Preprocess, Variant
 from servekit.runtime.types import NDArray
@@ -20,7 +21,8 @@ TOLERANCE = {"fp32": 0.01, "int8": 0.5}
 
 
 class Network:
-    def __init__(self, engine: Engine, record: NetworkRecord, description: str) -> None:
+    def __init__(self, name: str, engine: Engine, record: NetworkRecord, description: str) -> None:
+        self._name = name
         self._engine = engine
         self._preprocess = record.preprocess
         self._description = description
@@ -32,7 +34,8 @@ class Network:
                 "This network normalises images itself, so it takes uint8 of shape (batch, "
                 f"height, width, 3), not {batches[0].dtype} of shape {batches[0].shape}."
             )
-        outputs = self._engine.run(*batches)
+        with network_call(self._name):
+            outputs = self._engine.run(*batches)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def fit(self, image: Image) -> NDArray:
@@ -72,7 +75,7 @@ def load_network(
 
     def load(variant: Variant, device: str) -> Network:
         engine = open_engine(folder, record, variant, threads, device)
-        return Network(engine, record, f"{variant} on {device}")
+        return Network(folder.name, engine, record, f"{variant} on {device}")
 
     if wanted != "cpu" and gpu is not None and record.reference.engine == "torch":
         return load(record.reference, f"cuda:{gpu}")

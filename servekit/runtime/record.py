@@ -24,6 +24,7 @@ class Limits(BaseModel):
     request_mib: float = Field(default=32, gt=0)
     megapixels: float = Field(default=120, gt=0)
     images: int = Field(default=64, gt=0)
+    pages: int = Field(default=50, gt=0)
 
 
 class Preprocess(BaseModel):
@@ -55,6 +56,7 @@ class NetworkRecord(BaseModel):
     weights: str
     revision: str | None = None
     sha256: str | None = None
+    test_copy: str | None = None  # where weights came from that only stand in for the real ones
     preprocess: Preprocess | None = None
     channels_last: bool = False  # whether the original graph takes NHWC
     fixed_batch: int | None = None  # set when the graph takes only one batch size
@@ -84,11 +86,13 @@ class Record(BaseModel):
     @property
     def warnings(self) -> list[str]:
         """What must be said wherever this model is described."""
-        return [
+        warnings = [
             f"RANDOM WEIGHTS in network {name!r}: for timing only, its answers mean nothing."
             for name, network in self.networks.items()
             if network.weights == "random"
         ]
+        copies = sorted({each.test_copy for each in self.networks.values() if each.test_copy})
+        return warnings + [f"TEST WEIGHTS from {each}, not the publisher's." for each in copies]
 
 
 def parse_record(data: bytes) -> Record:

@@ -20,11 +20,13 @@ class Refused(UserError):
 
 
 class Client:
-    def __init__(self, inference_url: str, management_url: str, key_file: Path | None) -> None:
+    def __init__(
+        self, inference_url: str, management_url: str, key_file: Path | None, timeout: float
+    ) -> None:
         self._urls = {"inference": inference_url, "management": management_url}
         self._key_file = key_file
         # trust_env would send loopback traffic to the user's HTTP proxy.
-        self._http = httpx.Client(trust_env=False, timeout=httpx.Timeout(150, connect=5))
+        self._http = httpx.Client(trust_env=False, timeout=httpx.Timeout(timeout, connect=5))
 
     def predict(self, model: str, data: bytes, options: Mapping[str, str] | None = None) -> Any:
         """The reply's JSON, or its text where a foreign handler sends something else."""

@@ -26,6 +26,8 @@ from servekit.server.settings import Settings
 # Workers' sockets lie in the temp folder, and a socket's path can't pass about 100 bytes.
 _MAX_TEMP_PATH = 80
 _STOP_SECONDS = 10
+_DEFAULT_RESPONSE_TIMEOUT = 120  # TorchServe's
+_QUEUE_SECONDS = 30  # which that timeout leaves out
 
 
 class State(BaseModel):
@@ -101,7 +103,10 @@ class Server:
     @cached_property
     def client(self) -> Client:
         key_file = _key_file(self.project) if self.state.needs_token else None
-        return Client(self.state.inference_url, self.state.management_url, key_file)
+        records = [each.record for each in self.state.models.values() if each.record]
+        slowest = max([_DEFAULT_RESPONSE_TIMEOUT, *(each.response_timeout for each in records)])
+        urls = self.state.inference_url, self.state.management_url
+        return Client(*urls, key_file, timeout=slowest + _QUEUE_SECONDS)
 
     def model(self, name: str) -> Archive:
         if name not in self.state.models:

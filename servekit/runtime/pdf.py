@@ -1,0 +1,54 @@
+"""PDF pages as images. A PDF is a program: it can loop, crash or fill the memory, so it is
+rendered in a process of its own, and the worker outlives it."""
+
+import os
+import subprocess
+import sys
+
+from PIL import Image
+
+from servekit.runtime import pdf_renderer
+from servekit.runtime.clock import Clock
+from servekit.runtime.errors import CorruptImage
+
+
+def is_pdf(data: bytes) -> bool:
+    return b"%PDF-" in data[:1024]  # readers allow this much before the signature
+
+
+def count_pages(data: bytes, clock: Clock) -> int:
+    return int(_render(data, clock))
+
+
+def render_page(data: bytes, index: int, megapixels: float, clock: Clock) -> Image.Image:
+    size, _, pixels = _render(data, clock, index, int(megapixels * 1e6)).partition(b"\n")
+    width, height = map(int, size.split())
+    return Image.frombytes("RGB", (width, height), pixels, "raw", "RGBX")
+
+
+def _render(data: bytes, clock: Clock, *arguments: int) -> bytes:
+    clock.check()
+    try:
+        done = subprocess.run(
+            # Without -P, this folder's types.py would hide the standard library's.
+            [sys.executable, "-P", pdf_renderer.__file__, *map(str, arguments)],
+            input=data,
+            capture_output=True,
+            timeout=min(clock.seconds_left, 3600),
+            # pypdfium2 may import NumPy, whose threads would each reserve some of the memory cap.
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+        )
+    except subprocess.TimeoutExpired:
+        raise clock.out_of_time() from None
+    if done.returncode == 0:
+        return done.stdout
+    said = done.stderr.decode(errors="replace").strip()
+    if "ModuleNotFoundError" in said:
+        raise RuntimeError(f"The PDF renderer can't start:\n{said}")
+    if "password" in said.lower():
+        raise CorruptImage("The PDF is locked with a password. Send a copy without one.")
+    refused = done.returncode == pdf_renderer.REFUSED
+    reason = said.splitlines()[-1][:200] if refused else "it crashed or ran out of memory"
+    raise CorruptImage(
+        f"The PDF can't be rendered ({reason.rstrip('.')}). Send the whole file, or save it again."
+    )
