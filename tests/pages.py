@@ -35,7 +35,8 @@ def note(lines, size=24):
 
 def document(pages, file_format):
     settings = {"resolution": 150} if file_format == "PDF" else {"compression": "tiff_deflate"}
-    return encoded(pages[0], file_format, save_all=True, append_images=pages[1:], **settings)
+    first, *others = (page.copy() for page in pages)  # saving leaves settings on an image
+    return encoded(first, file_format, save_all=True, append_images=others, **settings)
 
 
 def f1(text, lines):

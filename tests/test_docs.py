@@ -38,6 +38,13 @@ def test_the_api_pages_requests(zoo, server):
     assert all(each["predictions"] for reply in replies for each in reply.get("results", [reply]))
 
 
+def test_the_ocr_pages_requests(zoo, server):
+    port = server.state.inference_url.rpartition(":")[2]
+    whole, region = replies_in(zoo.shell(on_port(code_blocks("docs/ocr.md", "sh")[0], port)).stdout)
+    assert whole["text"].startswith("SAMPLE BAKERY\nReceipt 2041, table 7\n")
+    assert region["text"].replace(" ", "") == "TOTAL12.15"
+
+
 def test_the_handler_page(zoo, server):
     port = server.state.inference_url.rpartition(":")[2]
     commands = code_blocks("docs/handlers.md", "sh")[1]

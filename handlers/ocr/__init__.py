@@ -38,7 +38,7 @@ class Ocr(DocumentHandler):
         if options.regions is None:
             boxes = find_boxes(self.detector, page)
             lines, angle = read_oriented(self.recogniser, page, boxes)
-            kept = [line for line in lines if line.text and line.score >= options.min_score]
+            kept = [line for line in lines if line.score >= options.min_score and not line.is_speck]
             rows = in_rows(kept, angle)
         else:
             # Every region keeps its place in the reply, so the caller can match them up.

@@ -15,8 +15,8 @@ from servekit.runtime import Image, NDArray
 from . import geometry
 
 STEP = 8
-_STEPS_PER_STROKE = 1.3
-_MOST_SQUEEZED = 0.6
+_STEPS_PER_STROKE = 1.4
+_MOST_SQUEEZED = 0.65
 _WIDTHS_PER_DOUBLING = 8
 
 

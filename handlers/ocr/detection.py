@@ -13,6 +13,7 @@ from .tiling import Axis, cut_tile, paper_colour
 
 _BLANK_CONTRAST = 3  # of 255, between one row and the next
 _MIN_CORE = 2  # pixels
+_MIN_LIKELIHOOD = 0.6  # below this, textures in photos pass for text
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Detector:
             is_hole = family[0, number, 3] >= 0
             if is_hole or min(cv2.minAreaRect(outline)[1]) < _MIN_CORE:
                 continue
-            if _mean_inside(likelihood, outline) >= 255 * self.box_threshold:
+            if _mean_inside(likelihood, outline) >= 255 * max(self.box_threshold, _MIN_LIKELIHOOD):
                 points = (outline[:, 0] + 0.5 - (x.offset, y.offset)) / (x.scale, y.scale)
                 boxes.append(self._grown(points, pixel=1 / scale))
         return boxes

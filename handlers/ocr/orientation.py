@@ -22,15 +22,14 @@ def read_oriented(
     angle = geometry.main_axis(boxes)
     boxes = [_aligned(box, angle) for box in boxes]
     along = sorted((box for box in boxes if not _stands(box)), key=_aspect, reverse=True)
-    samples = [
-        geometry.section(b, 0, min(1, _SAMPLE_ASPECT / _aspect(b))) for b in along[:_SAMPLES]
-    ]
+    samples = [_sample(box) for box in along[:_SAMPLES]]
 
     level = abs(angle) < math.pi / 4
     # On a level page, the reading that is needed anyway usually settles it.
     lines = recogniser.skim(page, along[:_SAMPLES] if level else samples)
     score = _score(lines)
-    if score < _SURE or not level:
+    # A lone 7 makes a better L upside down.
+    if not level or (score < _SURE and sum(map(_aspect, along)) >= 2):
         flipped = _score(recogniser.skim(page, [geometry.turned(box, 2) for box in samples]))
         if flipped > score + _UPRIGHT_BIAS * level:
             angle, level = angle + math.pi, False
@@ -54,6 +53,10 @@ def _aspect(box: NDArray) -> float:
     return geometry.width(box) / geometry.height(box)
 
 
+def _sample(box: NDArray) -> NDArray:
+    return geometry.section(box, 0, min(1, _SAMPLE_ASPECT / _aspect(box)))
+
+
 def _stands(box: NDArray) -> bool:
     return _aspect(box) <= 1 / geometry.ELONGATED
 
@@ -67,8 +70,10 @@ def _score(lines: Sequence[Line]) -> float:
 def _or_upside_down(recogniser: Recogniser, page: Image, line: Line) -> Line:
     if _score([line]) > 0.8 or _aspect(line.box) < 3:
         return line
-    (other,) = recogniser.skim(page, [geometry.turned(line.box, 2)])
-    return other if _score([other]) > 0.93 else line
+    flipped = geometry.turned(line.box, 2)
+    if _score(recogniser.skim(page, [_sample(flipped)])) < 0.93:
+        return line
+    return recogniser.read(page, [flipped])[0]
 
 
 def _read_standing(recogniser: Recogniser, page: Image, box: NDArray) -> Line:

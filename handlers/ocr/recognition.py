@@ -11,7 +11,6 @@ from servekit.runtime import Image, NDArray, Network
 from . import crops, geometry
 from .line import Line
 
-_DOUBTFUL = 0.85
 _MIN_STEPS_PER_CHARACTER = 1.3  # with fewer, some were probably dropped
 _ROOMY = 1.05
 _BATCH_WIDTH = 512
@@ -34,14 +33,14 @@ class Recogniser:
         return self._read(page, boxes, lambda box: crops.squeezed_width(page, box, self._height))
 
     def reconsider(self, page: Image, lines: Sequence[Line]) -> list[Line]:
-        """Read the doubtful ones again, with more room."""
-        doubtful = [line for line in lines if line.is_crowded or 0 < line.score < _DOUBTFUL]
+        """Read the crowded ones again, with more room."""
+        doubtful = [line for line in lines if line.is_crowded]
         boxes = [line.box for line in doubtful]
         again = self._read(page, boxes, lambda box: _ROOMY * crops.natural_width(box, self._height))
         better = {
             old: new
             for old, new in zip(doubtful, again, strict=True)
-            if new.score > old.score or (old.is_crowded and len(new.text) > len(old.text))
+            if new.score > old.score or len(new.text) > len(old.text)
         }
         return [better.get(line, line) for line in lines]
 

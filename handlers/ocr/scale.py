@@ -18,12 +18,15 @@ from .detection import Detector
 
 # Heights of a line's box, in the detector's pixels.
 _BEST_HEIGHT = 14
+_BEST_TILTED_HEIGHT = 24  # the detector parts level lines most easily
 _MIN_HEIGHT = 10  # below this, lines merge or vanish
-_MAX_HEIGHT = 96  # above this, a line may fall apart at the tiles' edges
+_MAX_HEIGHT = 96  # above this, a line falls apart
 
-_LEAST_PIXELS = 200_000
+_LEAST_PIXELS = 300_000
+_FINE_ENOUGH = 1.25  # from this scale on, the detector sees any legible text
 _MAX_SCALE = 2.0
 _MAX_CANVAS_PIXELS = 130e6
+_LEVEL = math.radians(5)
 
 _CELL = 16
 _WINDOW = 192
@@ -36,8 +39,8 @@ def find_boxes(detector: Detector, page: Image) -> list[NDArray]:
     shorter, longer = sorted(page.size)
     # A long page is judged by a stretch of it, or its text would shrink with its length.
     scale = _bounded(math.sqrt(_LEAST_PIXELS / (shorter * min(longer, 2 * shorter))), page)
-    if scale > 1.25:
-        return detector.detect(page, scale)
+    if scale > _FINE_ENOUGH:
+        return _with_headlines_whole(detector, page, detector.detect(page, scale), scale)
 
     detail = _detail(page)
     if height := _smallest_text(detector, page, detail, windows=2):
@@ -47,17 +50,30 @@ def find_boxes(detector: Detector, page: Image) -> list[NDArray]:
     # The windows may have missed some small print, which then is what no box accounts for.
     sound = [box for box in boxes if _is_one_line(box, scale, detail)]
     height = _smallest_text(detector, page, _outside(detail, sound), windows=4)
-    if not height or height * scale >= _MIN_HEIGHT:
+    finer = _BEST_HEIGHT / height if height and height * scale < _MIN_HEIGHT else 0
+    if abs(geometry.main_axis(boxes)) > _LEVEL:
+        finer = max(finer, _BEST_TILTED_HEIGHT / median(map(geometry.thickness, boxes)))
+    if _bounded(finer, page) > 1.1 * scale:
+        scale = _bounded(finer, page)
+        boxes = detector.detect(page, scale)
+    return _with_headlines_whole(detector, page, boxes, scale)
+
+
+def _with_headlines_whole(
+    detector: Detector, page: Image, boxes: list[NDArray], scale: float
+) -> list[NDArray]:
+    """Very large text falls apart into words and letters, so it gets a look from further off."""
+    huge = [box for box in boxes if geometry.thickness(box) * scale > _MAX_HEIGHT]
+    if not huge:
         return boxes
-    finer = _bounded(_BEST_HEIGHT / height, page)
-    if finer < 1.2 * scale:
-        return boxes
-    large = [box for box in sound if geometry.thickness(box) * finer > _MAX_HEIGHT]
-    return large + [
-        box
-        for box in detector.detect(page, finer)
-        if not any(_contains(each, box.mean(axis=0)) for each in large)
-    ]
+
+    def is_part(box: NDArray, whole: NDArray) -> bool:
+        alike = geometry.thickness(box) > 0.4 * geometry.thickness(whole)
+        return alike and _contains(whole, box.mean(axis=0))
+
+    far = detector.detect(page, _MAX_HEIGHT / 2 / median(map(geometry.thickness, huge)))
+    headlines = [whole for whole in far if any(is_part(box, whole) for box in huge)]
+    return headlines + [box for box in boxes if not any(is_part(box, each) for each in headlines)]
 
 
 def _bounded(scale: float, page: Image) -> float:

@@ -9,10 +9,10 @@ from PIL.Image import Resampling
 
 from servekit.runtime import Image, NDArray
 
-# The engine compiles code for each new shape, which can take longer than running it. So a page
-# is stretched a little, to tiles with these sides.
-_SIDES = (64, 96, 128, 192, 256, 320, 384, 512, 640, 768, 896, 1024)
-_OVERLAP = 96
+# The engine compiles code for each new shape, which can take longer than running it, and keeps
+# it. So a page is stretched a little, to tiles with these sides.
+_SIDES = (64, 128, 192, 256, 384, 512, 640, 768)
+_OVERLAP = 64
 _MARGIN = 8  # the detector misses text that touches the edge
 
 

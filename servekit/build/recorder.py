@@ -19,6 +19,9 @@ class _Tap:
         self.engine = engine
         self.calls: list[Call] = []
 
+    def itself(self) -> Engine:
+        return self
+
     def run(self, *inputs: NDArray) -> list[NDArray]:
         outputs = self.engine.run(*inputs)
         self.calls.append((inputs, outputs[0]))
@@ -34,7 +37,7 @@ class Recorder:
             for name, each in record.networks.items()
         }
         networks = {
-            name: Network(name, tap, record.networks[name], "reference")
+            name: Network(name, tap.itself, record.networks[name], "reference")
             for name, tap in self.taps.items()
         }
         self._pipeline = assemble(stage, record, networks)

@@ -1,9 +1,11 @@
 """The base class for handlers that read a file page by page."""
 
+import ctypes
 import time
 from abc import abstractmethod
 from collections import Counter, deque
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +16,9 @@ from servekit.runtime.documents import Document, PageRanges
 from servekit.runtime.errors import RequestError, attempt
 from servekit.runtime.handler import Handler, Job
 from servekit.runtime.options import BaseOptions
+
+# Decoding such a page takes up to two copies of it, at four bytes a pixel.
+_HUGE_PAGE_PIXELS = 50e6
 
 
 class DocumentOptions(BaseOptions):
@@ -83,6 +88,15 @@ class DocumentHandler(Handler):
     def _read_next_page(self, reading: _Reading, clock: Clock) -> None:
         clock.check()
         with clock.stage("decode"):
-            page = reading.document.page(reading.unread.popleft())
+            index = reading.unread.popleft()
+            if reading.document.pixels(index) > _HUGE_PAGE_PIXELS:
+                self._make_room()
+            page = reading.document.page(index)
         with clock.stage("handler"), clock.watching_networks():
             reading.results.append(self.read_page(page, reading.job.options))
+
+    def _make_room(self) -> None:
+        for network in self.networks.values():
+            network._reopen()
+        with suppress(AttributeError):  # only glibc has it, and needs it
+            ctypes.CDLL(None).malloc_trim(0)

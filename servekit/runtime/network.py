@@ -1,6 +1,8 @@
 """A network as a handler sees it, on the engine that suits the machine it is loaded on."""
 
 import logging
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +23,12 @@ TOLERANCE = {"fp32": 0.01, "int8": 0.5}
 
 
 class Network:
-    def __init__(self, name: str, engine: Engine, record: NetworkRecord, description: str) -> None:
+    def __init__(
+        self, name: str, opener: Callable[[], Engine], record: NetworkRecord, description: str
+    ) -> None:
         self._name = name
-        self._engine = engine
+        self._opener = opener
+        self._engine = opener()
         self._preprocess = record.preprocess
         self._description = description
 
@@ -50,6 +55,10 @@ class Network:
     def __str__(self) -> str:
         return self._description
 
+    def _reopen(self) -> None:
+        """Drop the buffers and compiled code that the engine keeps for the shapes it has met."""
+        self._engine = self._opener()
+
     def _recipe(self) -> Preprocess:
         if self._preprocess is None:
             raise ValueError(
@@ -74,8 +83,8 @@ def load_network(
     """`gpu` is the CUDA device that this process may use, if any."""
 
     def load(variant: Variant, device: str) -> Network:
-        engine = open_engine(folder, record, variant, threads, device)
-        return Network(folder.name, engine, record, f"{variant} on {device}")
+        opener = partial(open_engine, folder, record, variant, threads, device)
+        return Network(folder.name, opener, record, f"{variant} on {device}")
 
     if wanted != "cpu" and gpu is not None and record.reference.engine == "torch":
         return load(record.reference, f"cuda:{gpu}")
