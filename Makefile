@@ -3,6 +3,8 @@ PYTHON ?= python3
 TORCH_INDEX ?=
 MODELS ?=
 PORT ?=
+MODEL ?= $(or $(firstword $(MODELS)),resnet18)
+ARGS ?=
 # A folder with the OCR detector and recogniser, or `test` for the copy that the tests use.
 OCR_WEIGHTS ?=
 
@@ -14,7 +16,7 @@ TEST_WEIGHTS := .servekit/ocr-test-weights
 USES_TEST_WEIGHTS := $(if $(subst xtest,,x$(OCR_WEIGHTS)),,yes)
 OCR_FOLDER := $(if $(USES_TEST_WEIGHTS),$(TEST_WEIGHTS),$(OCR_WEIGHTS))
 
-.PHONY: setup archive serve stop test lint help java
+.PHONY: setup archive serve stop loadtest test lint help java
 
 setup: $(INSTALLED) samples/receipt.png ## Create .venv and the sample images
 
@@ -26,6 +28,9 @@ serve: setup java ## Start TorchServe; returns once every model has answered (MO
 
 stop: $(INSTALLED) ## Stop this folder's server
 	$(BIN)/servekit stop
+
+loadtest: $(INSTALLED) ## Measure a served model (MODEL=resnet18, ARGS="--users 1,8,32")
+	$(BIN)/servekit bench $(MODEL) $(ARGS)
 
 test: $(DEV_INSTALLED) java ## Run the tests
 	$(BIN)/pytest

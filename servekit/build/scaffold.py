@@ -7,15 +7,17 @@ from servekit.build.samples import write_samples
 from servekit.errors import UserError
 
 _PACKAGE = Path(__file__).parents[1]
-_STARTER_NAMES = ("config.properties", "handlers", "models")
+_STARTER_NAMES = ("config.properties", "handlers", "models", "loadtests/locustfile.py")
 
 _MAKEFILE = """\
 SERVEKIT ?= servekit
 MODELS ?=
 PORT ?=
+MODEL ?= $(or $(firstword $(MODELS)),resnet18)
+ARGS ?=
 OCR_WEIGHTS ?=
 
-.PHONY: archive serve stop
+.PHONY: archive serve stop loadtest
 
 archive:
 \t$(SERVEKIT) archive $(if $(OCR_WEIGHTS),--ocr-weights "$(OCR_WEIGHTS)") $(MODELS)
@@ -25,8 +27,11 @@ serve:
 
 stop:
 \t$(SERVEKIT) stop
+
+loadtest:
+\t$(SERVEKIT) bench $(MODEL) $(ARGS)
 """
-_GITIGNORE = ".servekit/\nmodel_store/\nsamples/\nlogs/\nkey_file.json\n__pycache__/\n"
+_GITIGNORE = ".servekit/\nmodel_store/\nsamples/\nresults/\nlogs/\nkey_file.json\n__pycache__/\n"
 
 
 def create_project(folder: Path) -> None:
@@ -46,6 +51,7 @@ def create_project(folder: Path) -> None:
             skip = shutil.ignore_patterns("__pycache__")
             shutil.copytree(source / name, folder / name, ignore=skip)
         else:
+            (folder / name).parent.mkdir(exist_ok=True)
             shutil.copyfile(source / name, folder / name)
     (folder / "Makefile").write_text(_MAKEFILE)
     if not (folder / ".gitignore").exists():

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from servekit.cli.output import progress, report_error, say, warn
 from servekit.errors import UserError
 from servekit.project import Project
+from servekit.terminal import progress, report_error, say, warn
 
 DEFAULT_MODELS = ("resnet18", "ocr")
 

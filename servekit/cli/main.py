@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 import servekit
-from servekit.cli import archives, predict, serving
-from servekit.cli.output import report_error, say
+from servekit.cli import archives, benchmarks, predict, serving
 from servekit.errors import UserError
+from servekit.terminal import report_error, say
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -28,6 +28,8 @@ for command in (
     serving.token,
     serving.stop,
     predict.predict,
+    benchmarks.bench,
+    benchmarks.compare,
 ):
     app.command()(command)
 
@@ -44,7 +46,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Pack vision models into tuned TorchServe archives, and serve them."""
+    """Pack vision models into tuned TorchServe archives, serve them and measure them."""
 
 
 def main() -> None:

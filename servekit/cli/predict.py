@@ -7,11 +7,11 @@ from typing import Annotated, Any
 
 import typer
 
-from servekit.cli.output import report_error, say, warn
 from servekit.errors import UserError
 from servekit.project import Project
 from servekit.server.client import Refused
 from servekit.server.process import Server
+from servekit.terminal import report_error, say, warn
 
 
 def predict(

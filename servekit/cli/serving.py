@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from servekit.archive import Archive
-from servekit.cli.output import say, warn
 from servekit.errors import UserError
 from servekit.project import Project
 from servekit.server.health import ModelHealth, check_model
@@ -15,6 +14,7 @@ from servekit.server.logs import Logs
 from servekit.server.process import Server
 from servekit.server.readiness import wait_until_ready
 from servekit.server.settings import Settings
+from servekit.terminal import say, warn
 
 
 def serve(
@@ -128,7 +128,7 @@ def logs(
 
 def token() -> None:
     """Print the inference token, for the header `Authorization: Bearer TOKEN`."""
-    key = Server.running(Project()).client.token("inference")
+    key = Server.running(Project()).token("inference")
     if key is None:
         raise UserError("This server needs no token: it listens on loopback only.")
     say(key)

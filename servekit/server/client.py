@@ -1,8 +1,6 @@
 """The one client of TorchServe's HTTP APIs."""
 
-import json
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import httpx
@@ -21,10 +19,14 @@ class Refused(UserError):
 
 class Client:
     def __init__(
-        self, inference_url: str, management_url: str, key_file: Path | None, timeout: float
+        self,
+        inference_url: str,
+        management_url: str,
+        token_for: Callable[[str], str | None],
+        timeout: float,
     ) -> None:
         self._urls = {"inference": inference_url, "management": management_url}
-        self._key_file = key_file
+        self._token_for = token_for
         # trust_env would send loopback traffic to the user's HTTP proxy.
         self._http = httpx.Client(trust_env=False, timeout=httpx.Timeout(timeout, connect=5))
 
@@ -45,18 +47,16 @@ class Client:
         description: Json = response.json()[0]
         return description
 
-    def token(self, api: str) -> str | None:
-        if self._key_file is None:
-            return None
-        try:
-            return str(json.loads(self._key_file.read_text())[api]["key"])
-        except (OSError, ValueError) as error:
-            raise Unreachable(
-                f"Can't read the server's keys in {self._key_file}: {error}"
-            ) from None
+    def list_models(self) -> list[str]:
+        models = self._send("management", "GET", "/models").json()["models"]
+        return [model["modelName"] for model in models]
+
+    def scale(self, model: str, workers: int) -> None:
+        query = {"min_worker": workers, "max_worker": workers}
+        self._send("management", "PUT", f"/models/{model}", params=query)
 
     def _send(self, api: str, method: str, path: str, **arguments: Any) -> httpx.Response:
-        token = self.token(api)
+        token = self._token_for(api)
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         try:
             response = self._http.request(

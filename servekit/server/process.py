@@ -1,6 +1,7 @@
 """The object that owns a project folder's TorchServe process."""
 
 import fcntl
+import json
 import os
 import shutil
 import subprocess
@@ -18,7 +19,7 @@ from servekit.archive import Archive
 from servekit.errors import UserError
 from servekit.project import Project
 from servekit.runtime.wording import suggest
-from servekit.server.client import Client
+from servekit.server.client import Client, Unreachable
 from servekit.server.launch import java_command, java_environment
 from servekit.server.logs import Logs
 from servekit.server.settings import Settings
@@ -102,21 +103,29 @@ class Server:
 
     @cached_property
     def client(self) -> Client:
-        key_file = _key_file(self.project) if self.state.needs_token else None
         records = [each.record for each in self.state.models.values() if each.record]
         slowest = max([_DEFAULT_RESPONSE_TIMEOUT, *(each.response_timeout for each in records)])
         urls = self.state.inference_url, self.state.management_url
-        return Client(*urls, key_file, timeout=slowest + _QUEUE_SECONDS)
+        return Client(*urls, self.token, timeout=slowest + _QUEUE_SECONDS)
+
+    def token(self, api: str) -> str | None:
+        if not self.state.needs_token:
+            return None
+        path = _key_file(self.project)
+        try:
+            return str(json.loads(path.read_text())[api]["key"])
+        except (OSError, ValueError) as error:
+            raise Unreachable(f"Can't read the server's keys in {path}: {error}") from None
 
     def model(self, name: str) -> Archive:
         if name not in self.state.models:
             raise UserError(f"The server has no model {name!r}. {suggest(name, self.state.models)}")
         return self.state.models[name]
 
-    def example(self, name: str) -> bytes | None:
+    def example_file(self, name: str) -> Path | None:
         """None for an archive built elsewhere."""
         path = _example_file(self.state.temp, name)
-        return path.read_bytes() if path.exists() else None
+        return path if path.exists() else None
 
     def is_alive(self) -> bool:
         return self._jvm() is not None

@@ -30,8 +30,8 @@ def wait_until_ready(server: Server) -> None:
 
 def answer_example(server: Server, name: str) -> None:
     """An archive built elsewhere has no example, so its ready workers have to do."""
-    if example := server.example(name):
-        server.client.predict(name, example)
+    if example := server.example_file(name):
+        server.client.predict(name, example.read_bytes())
 
 
 def _workers_ready(server: Server, archive: Archive, pids: dict[str, int]) -> bool:

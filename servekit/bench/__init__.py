@@ -1,0 +1,1 @@
+"""Load tests and their statistics. docs/load-testing.md gives the method."""

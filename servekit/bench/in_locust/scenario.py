@@ -1,0 +1,56 @@
+"""What one test under plain Locust sends, worked out from its options and from the server."""
+
+import itertools
+from collections import Counter
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from servekit.bench import targets
+from servekit.bench.in_locust.options import check_numbers, parse_counts, parse_folders, parse_mix
+from servekit.bench.in_locust.traffic import Sender
+from servekit.errors import UserError
+
+_DEFAULT_MODEL = "resnet18"
+
+
+class Scenario:
+    def __init__(self, host: str | None, options: Any, seed: int) -> None:
+        check_numbers(options)
+        self.shares = parse_mix(options.models)
+        self.worker_counts = parse_counts(options.scale_workers)
+        server = targets.locate(_DEFAULT_MODEL, [host] if host else [], options.management_url)
+        self.shares = self.shares or dict.fromkeys(targets.served_models(server), 1.0)
+        self.shares = self.shares or {_DEFAULT_MODEL: 1.0}
+        if self.worker_counts and not server.management_url:
+            raise UserError("--scale-workers needs the management API. Give --management-url.")
+        folders = {m: Path(f) for m, f in parse_folders(options.images, list(self.shares)).items()}
+        self.targets = [
+            targets.prepare(
+                targets.locate(model, server.urls, server.management_url or "none"),
+                folders.get(model),
+                options.timeout,
+            )
+            for model in self.shares
+        ]
+        self.shares = dict(zip((t.model for t in self.targets), self.shares.values(), strict=True))
+        self.settings = {target.model: targets.read_settings(target) for target in self.targets}
+        self.next_worker_count = itertools.cycle(self.worker_counts)
+        self._senders = [Sender(target, seed) for target in self.targets]
+        self._users: Counter[str] = Counter()
+
+    def share_of(self, replies: Collection[str]) -> float:
+        return sum(self.shares[each.model] for each in self.targets if each.reply in replies)
+
+    def assign(self, replies: Collection[str]) -> Sender | None:
+        """For a new user, the model of that kind which is furthest below its share."""
+        senders = {s.target.model: s for s in self._senders if s.target.reply in replies}
+        if not senders:
+            return None
+        model = min(senders, key=lambda name: (self._users[name] + 0.5) / self.shares[name])
+        self._users[model] += 1
+        return senders[model]
+
+    def restore_workers(self) -> None:
+        if self.worker_counts and (before := self.settings[self.targets[0].model]):
+            targets.scale(self.targets[0], before["workers"])

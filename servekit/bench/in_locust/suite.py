@@ -1,0 +1,182 @@
+"""A test's life under plain Locust, in one process or with a master and its workers."""
+
+import logging
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import gevent
+from locust import events
+from locust.runners import STATE_MISSING, MasterRunner, WorkerRunner
+
+from servekit.bench import wording
+from servekit.bench.assembly import assemble, error_goal, latency_goal
+from servekit.bench.in_locust.gathering import Collector, Reporter
+from servekit.bench.in_locust.options import add_options
+from servekit.bench.in_locust.scenario import Scenario
+from servekit.bench.in_locust.traffic import Traffic, now
+from servekit.bench.plan import Load
+from servekit.bench.result import Result
+from servekit.bench.runs import Run
+from servekit.bench.saving import REPORT_FILE, make_folder, save
+from servekit.errors import UserError
+from servekit.terminal import report_error, say, warn
+
+_MIN_WINDOW_SECONDS = 1.0
+_FINISH, _REPORT = "servekit_finish", "servekit_report"
+
+
+class Suite:
+    """Locust fires its events on every process. Workers send, and the master or a lone process
+    judges."""
+
+    scenario: Scenario | None = None
+    traffic: Traffic
+
+    def __init__(self) -> None:
+        self._running = False
+        self._result: Result | None = None
+        events.init_command_line_parser.add_listener(add_options)
+        events.init.add_listener(self._on_init)
+
+    def _on_init(self, environment: Any, **_: object) -> None:
+        self._environment, self._runner = environment, environment.runner
+        logging.getLogger("httpx").setLevel(logging.WARNING)  # Locust would print its every call
+        self._options = environment.parsed_options
+        self._is_worker = isinstance(self._runner, WorkerRunner)
+        self._is_master = isinstance(self._runner, MasterRunner)
+        self._runner.register_message(_FINISH, lambda **_: self._finish(), concurrent=True)
+        self._runner.register_message(_REPORT, lambda msg, **_: self._add(msg.node_id, msg.data))
+        events.test_start.add_listener(self._start)
+        events.spawning_complete.add_listener(self._on_all_started)
+        events.test_stopping.add_listener(self._finish)
+        if self._is_worker:
+            events.report_to_master.add_listener(self._on_report_due)
+            events.quitting.add_listener(self._finish)
+            return
+        events.quitting.add_listener(self._set_exit_code)
+        if self._options.headless:
+            events.quit.add_listener(self._print)  # after Locust's own tables
+            if not self._prepare():
+                sys.exit(1)
+
+    def _prepare(self) -> bool:
+        try:
+            seed = max(0, getattr(self._runner, "worker_index", 0))
+            self.scenario = Scenario(self._environment.host, self._options, seed)
+            self._environment.host = self._environment.host or self.scenario.targets[0].urls[0]
+            if not self._is_worker:
+                out = Path(self._options.out) if self._options.out else None
+                self._folder = make_folder(out, "-".join(self.scenario.shares))
+        except (UserError, OSError) as error:
+            logging.error(error)  # the web UI shows Locust's log
+            self.scenario, self._problem = None, str(error)
+        return self.scenario is not None
+
+    def _start(self, **_: object) -> None:
+        if self._is_worker or not self._options.headless:
+            self._prepare()
+        self._running, self._result = True, None
+        self._collector = Collector()
+        self.traffic = Traffic(self._options.timeout, self._on_abort)
+        self._reporter = Reporter(self.traffic)
+        if self.scenario is None:
+            self.traffic.abort(self._problem)
+            return
+        for user_class in self._environment.user_classes:
+            if hasattr(user_class, "_join"):
+                user_class._join(self.scenario, self._runner.target_user_count)
+
+    def _on_all_started(self, user_count: int, **_: object) -> None:
+        """Also after a change in the number of users, which starts the measurement anew."""
+        if self._running:
+            fixed = sum(user_class.fixed_count for user_class in self._environment.user_classes)
+            self._users = user_count - fixed
+            self._collector.steady_from = now() + self._options.warm_up
+
+    def _on_report_due(self, **_: object) -> None:
+        if self._running:
+            self._runner.send_message(_REPORT, self._reporter.report())
+
+    def _on_abort(self, reason: str) -> None:
+        if self._is_worker:
+            self._on_report_due()
+        else:
+            self._end_test()
+
+    def _add(self, process: str, report: dict[str, Any]) -> None:
+        self._collector.add(process, report)
+        if report["aborted"]:
+            self._end_test()
+
+    def _end_test(self) -> None:
+        if self._running:
+            gevent.spawn(self._runner.quit if self._options.headless else self._runner.stop)
+
+    def _finish(self, **_: object) -> None:
+        if not self._running:
+            return
+        self._running, end = False, now()
+        self.traffic.finish()
+        if self._is_master:
+            self._collector.aborted = self._collector.aborted or self.traffic.aborted
+            self._wait_for_workers()
+        else:
+            self._runner.send_message(_REPORT, self._reporter.report(final=True))
+        if self._is_worker or self.scenario is None:
+            return
+        with suppress(UserError):  # the server may be gone
+            self.scenario.restore_workers()
+        started = self._collector.steady_from is not None
+        load = Load(mode="users", amount=self._users if started else self._runner.target_user_count)
+        self._judge(self.scenario, self._collector.run(load, end))
+        if not self._options.headless:
+            self._print()
+
+    def _wait_for_workers(self) -> None:
+        """A master that quits gives its workers only half a second, so we ask them first."""
+        self._runner.send_message(_FINISH)
+        while not self._collector.has_finished(
+            worker.id
+            for worker in self._runner.clients.all
+            if worker.state != STATE_MISSING and worker.user_count
+        ):
+            gevent.sleep(0.05)
+
+    def _judge(self, scenario: Scenario, run: Run) -> None:
+        options = self._options
+        result = assemble(scenario.targets, scenario.settings, [run], run.load, options.warm_up)
+        if run.seconds < _MIN_WINDOW_SECONDS and not run.aborted:
+            result.failure = (
+                "No steady window is left to measure after starting the users and a warm-up of "
+                f"{options.warm_up:g} s. Raise -t or -r, or lower --warm-up."
+            )
+        inference = [run.only(list(scenario.shares))]
+        limits = {0.95: options.p95, 0.99: options.p99}
+        result.goals = (
+            [error_goal(result, options.max_error_rate)] if result.summary.requests else []
+        )
+        result.goals += [latency_goal(inference, q, limit) for q, limit in limits.items() if limit]
+        save(self._folder, result, [run])
+        self._result = result
+
+    def _set_exit_code(self, **_: object) -> None:
+        self._finish()
+        if result := self._result:
+            failed = (
+                result.failure or self._runner.exceptions or any(not g.met for g in result.goals)
+            )
+            self._environment.process_exit_code = int(bool(failed))
+        elif self._options.headless:
+            self._environment.process_exit_code = 1
+
+    def _print(self, **_: object) -> None:
+        if self._result is None:
+            return
+        say("\n".join(["", *wording.lines(self._result)]))
+        for warning in self._result.warnings:
+            warn(warning)
+        say(f"Saved: {self._folder / REPORT_FILE}")
+        if self._result.failure:
+            report_error(self._result.failure)

@@ -1,0 +1,18 @@
+"""report.html: one page that needs no network and runs no script."""
+
+from collections.abc import Sequence
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from servekit.bench import plots, wording
+from servekit.bench.result import Result
+from servekit.bench.runs import Run
+
+
+def render(result: Result, runs: Sequence[Run]) -> str:
+    environment = Environment(
+        loader=PackageLoader("servekit.bench", "."), autoescape=True, undefined=StrictUndefined
+    )
+    return environment.get_template("report.html.j2").render(
+        result=result, words=wording, plots=plots.draw_all(result, runs)
+    )
