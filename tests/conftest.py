@@ -6,6 +6,7 @@ import httpx
 import pytest
 from hypothesis import settings
 
+from tests.stub import Stub
 from tests.support import BIN, ROOT, Folder, code_blocks
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -55,7 +56,7 @@ def checkout(tmp_path_factory):
     root = tmp_path_factory.mktemp("checkout")
     for name in ("Makefile", "config.properties", "pyproject.toml", "constraints.txt"):
         shutil.copy2(ROOT / name, root)
-    for name in ("handlers", "models", "scripts"):
+    for name in ("handlers", "loadtests", "models", "scripts"):
         shutil.copytree(ROOT / name, root / name)
     (root / ".venv").symlink_to(BIN.parent)
     checkout = Folder(root)
@@ -101,3 +102,17 @@ def http(server):
     limits = httpx.Limits(max_connections=None)
     with httpx.Client(base_url=url, trust_env=False, timeout=120, limits=limits) as client:
         yield client
+
+
+@pytest.fixture
+def stub():
+    """Starts stub servers, and ends them after the test."""
+    started = []
+
+    def start(*behave):
+        started.append(Stub(*behave))
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.die()

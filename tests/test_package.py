@@ -1,6 +1,7 @@
 """The package as it is installed: its wheel, its imports and its silence."""
 
 import ast
+import re
 import sys
 import zipfile
 
@@ -14,6 +15,7 @@ MAY_IMPORT = {
     "servekit/offline": {"runtime", "offline"},
     "servekit/server": {"runtime", "server"},
     "servekit/build": {"runtime", "offline", "build"},
+    "servekit/bench": {"runtime", "offline", "build", "server", "bench"},
 }
 SHARED_MODULES = {path.stem for path in (ROOT / "servekit").glob("*.py")}
 
@@ -29,6 +31,13 @@ def test_imports_point_one_way(package):
     in_archives = package in ("handlers", "servekit/runtime")
     assert imported
     assert imported <= MAY_IMPORT[package] | (set() if in_archives else SHARED_MODULES)
+
+
+def test_only_locust_processes_import_locust():
+    sources = [path for path in (ROOT / "servekit").rglob("*.py") if "in_locust" not in path.parts]
+    pattern = r"^\s*(from|import) (locust|gevent|servekit\.bench\.in_locust)"
+    assert sources
+    assert [path for path in sources if re.search(pattern, path.read_text(), re.M)] == []
 
 
 @pytest.mark.parametrize("command", ["--help", "status"])
@@ -81,7 +90,9 @@ def test_the_wheel_alone_starts_a_project_that_builds(tmp_path):
     outside.shell(f"cd {ROOT} && hatchling build -t wheel -d {tmp_path}")
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         assert {name.split("/")[0].split("-")[0] for name in wheel.namelist()} == {"servekit"}
-        assert "servekit/server/log4j2.xml" in wheel.namelist()
+        assert {"servekit/server/log4j2.xml", "servekit/bench/report.html.j2"} <= {
+            *wheel.namelist()
+        }
         wheel.extractall(site := tmp_path / "site")
 
     def python(folder, *arguments):
@@ -91,6 +102,7 @@ def test_the_wheel_alone_starts_a_project_that_builds(tmp_path):
     python(outside, "-m", "servekit", "init", "my project, new")
     project = Folder(tmp_path / "my project, new")
     assert (project.root / "samples/cat.jpg").exists()
+    assert (project.root / "loadtests/locustfile.py").exists()
     project.define_colours(network={"engine": "torch"})
     make = ["make", "archive", "MODELS=colours"]
     assert "model_store/colours.mar" in project.shell(make, PYTHONPATH=str(site)).stdout

@@ -94,7 +94,8 @@ class Run:
 
 def usable(runs: Sequence[Run]) -> list[Run]:
     """A run that was cut short gives figures only when there is no whole one."""
-    return [run for run in runs if not run.aborted] or [run for run in runs if run.seconds > 0]
+    timed = [run for run in runs if run.seconds > 0]
+    return [run for run in timed if not run.aborted] or timed
 
 
 def is_within_run(runs: Sequence[Run]) -> bool:

@@ -143,7 +143,8 @@ def _first_reply(target: Target, url: str, image: bytes, timeout: float) -> byte
                 ) from None
             if response.is_success:
                 return response.content
-            if response.status_code in (401, 403, 404, 405) or "oken" in response.text[:200]:
+            bad_token = "Token Authorization" in response.text  # TorchServe calls it a 400
+            if bad_token or response.status_code in (401, 403, 404, 405):
                 raise Refused(
                     f"{route} answered {response.status_code}: {quote(response.text, 200)}. Check "
                     "the model's name, and set SERVEKIT_TOKEN if the server needs one."

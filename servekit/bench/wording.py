@@ -34,8 +34,10 @@ def method(result: Result) -> str:
     if result.intervals == "within-run":
         blocks = f"{len(result.blocks)} blocks of {result.blocks[0].seconds:.3g} s"
         return f"95% within-run intervals over {blocks}"
-    whole = [run for run in runs if not run.aborted]
-    length = f" of {whole[0].seconds:.3g} s" if whole and result.load.mode != "burst" else ""
+    whole = [run for run in runs if run.seconds and not run.aborted]
+    if not whole:
+        return "no whole run was measured"
+    length = f" of {whole[0].seconds:.3g} s" if result.load.mode != "burst" else ""
     return f"95% intervals over {len(whole)} run{'s' * (len(whole) != 1)}{length}"
 
 

@@ -61,6 +61,8 @@ class Traffic:
         due: float | None = None,
     ) -> bool:
         """`call` is a method and a path. Returns whether the reply was valid."""
+        if self.aborted:
+            return False
         method, path = call.split()
         headers = authorization(token) | ({"Content-Type": payload.content_type} if payload else {})
         key, sent = object(), now()
