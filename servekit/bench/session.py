@@ -31,7 +31,9 @@ class Session:
     def run(self, load: Load, seconds: float | None = None) -> Run:
         """The n-th run of any session has the same seed, and so the same images and arrivals."""
         # The first run also has to warm the JVM up. Later ones only refill the queues.
-        warm_up = self.warm_up * (1 if self.runs else 2)
+        # Batches end in step with a run's start, so a fixed warm-up would cut every window at the
+        # same point among them, and bias the count.
+        warm_up = self.warm_up * (random.Random(len(self.runs)).uniform(1, 1.5) if self.runs else 2)
         plan = Plan(
             target=self.target,
             load=load,
