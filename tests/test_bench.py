@@ -9,7 +9,8 @@ import pytest
 
 from servekit.bench.generator import generate
 from servekit.bench.plan import Load, Plan, Target
-from tests.support import free_port, plain, wait_for
+from servekit.bench.result import read_result
+from tests.support import ROOT, free_port, plain, wait_for
 
 QUICK = ("--duration", 1, "--warm-up", 0.2, "--out", "out")
 
@@ -162,6 +163,17 @@ def test_compare_live_then_saved_and_as_a_gate(folder, stub):
     assert "can't tell" in folder.run("compare", "out/a", "out/a", "--fail-if-slower", 0).stdout
     assert "slower" in folder.run("compare", "out/a", "out/b", "--fail-if-slower", 99).stdout
 
+    folder.write("died.json", json.dumps(saved(folder, "out/a") | {"failure": "It died."}))
+    gate = folder.run("compare", "out/a", "died.json", "--fail-if-slower", 5, expect=1)
+    assert "did not finish" in gate.stderr.splitlines()[-1]
     assert "Name two results" in folder.run("compare", "out/a", quick, expect=1).stderr
     folder.write("new.json", json.dumps(saved(folder, "out/a") | {"format": 99}))
     assert "Upgrade servekit" in folder.run("compare", "new.json", "out/a", expect=1).stderr
+
+
+@pytest.mark.parametrize(
+    "path", (ROOT / "tests/saved").glob("result-*"), ids=lambda path: path.stem
+)
+def test_every_released_format_opens_whole(path):
+    stored, opened = json.loads(path.read_text()), read_result(path).model_dump(mode="json")
+    assert {key: opened[key] for key in stored} == stored

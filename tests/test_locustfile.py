@@ -90,7 +90,7 @@ def test_a_server_that_dies_ends_the_test(folder, stub):
     assert raw_count(folder) > 150
 
 
-def test_the_web_ui_runs_one_test_after_another(folder, stub):
+def test_the_web_ui_runs_one_test_after_another_and_follows_the_user_count(folder, stub):
     server, port = stub(), free_port()
     web = ["--web-host", "127.0.0.1", "--web-port", str(port)]
     process = subprocess.Popen(
@@ -102,11 +102,13 @@ def test_the_web_ui_runs_one_test_after_another(folder, stub):
             base_url=f"http://127.0.0.1:{port}", transport=retrying, timeout=60
         ) as ui:
             assert "max_error_rate" in ui.get("/").text
-            for users in (2, 3):
+            for users, stops in ((2, True), (6, False), (3, True)):  # the last scales down
                 fields = {"host": server.url, "user_count": users, "spawn_rate": 50}
                 ui.post("/swarm", data=fields | {"warm_up": 0.2, "out": "plain"}).raise_for_status()
                 enough = len(server.files) + 150 * users
                 wait_for(lambda enough=enough: len(server.files) > enough)
+                if not stops:
+                    continue
                 ui.post("/stop").raise_for_status()
                 assert saved(folder)["load"]["amount"] == users
                 assert saved(folder)["failure"] is None

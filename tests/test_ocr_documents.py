@@ -59,6 +59,14 @@ def test_a_huge_pdf_page_is_rendered_smaller(http):
     assert page["width"] == page["height"] == 5000
 
 
+def test_a_fax_with_tall_pixels_is_read_as_it_is_shown(http):
+    page = note(LINES, 32)
+    fax = encoded(page.resize((page.width, page.height // 2)), "TIFF", dpi=(200, 100))
+    reply = http.put(ROUTE, content=fax).json()
+    assert reply["text"].splitlines() == LINES
+    assert reply["pages"][0]["height"] == page.height
+
+
 def test_an_animation_is_one_page(http):
     assert http.put(ROUTE, content=document(PAGES, "GIF")).json()["text"] == LINES[0]
 
@@ -119,9 +127,10 @@ def test_time_runs_out_within_a_page_too(ocr):
 
 def test_a_pdf_that_takes_minutes_to_render_is_cut_short(ocr):
     endless = pdf_of(b"0 0 m 600 790 l 0 790 l 600 0 l f\n" * 100_000, size=(612, 792))
-    clock = Clock(2)
-    (reply,) = ocr.pipeline.run([Request([endless])], clock)
-    assert isinstance(reply.error, OutOfTime)
+    requests = [Request([endless]), Request([encoded(blank(4000, 3000))])]
+    slow, other = ocr.pipeline.run(requests, Clock(8))
+    assert isinstance(slow.error, OutOfTime)
+    assert other.error is None
 
 
 def test_predict_prints_the_text_and_draws_each_page(zoo, server):

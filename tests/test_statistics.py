@@ -132,6 +132,7 @@ def test_errors_are_misses_against_a_target_and_never_throughput():
     assert summarise(failing).throughput == summarise(clean).throughput
     assert latency_goal(clean, 0.99, 25).met
     assert not latency_goal(failing, 0.99, 25).met
+    assert latency_goal([steady_run([20] * 900, errors=1)], 0.99, 25).met
 
 
 def test_a_run_is_invalid_when_the_generator_is_busy_or_late():
@@ -148,14 +149,14 @@ def test_arrivals_are_seeded_and_poisson():
     assert scipy_stats.kstest(np.diff(times), "expon", args=(0, 1 / 50)).pvalue > 0.01
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_the_search_finds_a_rate_near_the_true_limit_and_not_past_it(seed):
+@pytest.mark.parametrize(("seed", "closed_loop_rate"), [(0, 100), (1, 100), (2, 100), (3, 10)])
+def test_the_search_finds_a_rate_near_the_true_limit_and_not_past_it(seed, closed_loop_rate):
     rng = np.random.default_rng(seed)
 
     def run(load, seconds):
         if load.mode == "rate":
             return simulated_run(rng, seconds, load.amount)
-        return steady_run([10 * load.amount] * 10 * SERVICE_RATE)
+        return steady_run([10 * load.amount] * 10 * closed_loop_rate)
 
     found = find_rate(run, limit_ms=115, seconds=60, runs=5)
     true_limit = SERVICE_RATE - math.log(100) / 0.115

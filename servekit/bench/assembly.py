@@ -68,10 +68,7 @@ def assemble(
     if len(models) > 1:
         result.models = {name: summarise([run.only([name]) for run in main]) for name in models}
     result.failure = next((run.aborted for run in runs if run.aborted), None)
-    if not result.failure and any(
-        not run.latencies() and not run.throughput for run in inference if run.load == load
-    ):
-        result.failure = _why_nothing_counted(result)
+    result.failure = result.failure or _why_nothing_counted(main)
     result.warnings = list(_warnings(result, len(usable(main))))
     return result
 
@@ -88,10 +85,12 @@ def error_goal(result: Result, limit: float) -> Goal:
     return Goal(name="error_rate", limit=limit, reached=rate, met=rate <= limit)
 
 
-def _why_nothing_counted(result: Result) -> str:
-    if result.summary.errors:
+def _why_nothing_counted(runs: Sequence[Run]) -> str | None:
+    if any(run.all_failed for run in runs):
         return "A run had no successful request. See the errors, and the server's log."
-    return "A run had no request in its measured time. Make it longer."
+    if not any(run.measured or run.throughput for run in runs):
+        return "No request fell in the measured time. Make it longer."
+    return None
 
 
 def _warnings(result: Result, whole_runs: int) -> Iterator[str]:
@@ -100,7 +99,7 @@ def _warnings(result: Result, whole_runs: int) -> Iterator[str]:
         if settings is None:
             yield (
                 f"No management API answered for {model}, so its worker and batch settings are not "
-                "recorded. If there is one, name it with --management-url."
+                "recorded. It is looked for on the next port, or where --management-url says."
             )
         yield from (settings or {}).get("warnings", [])
     if invalid := sum(not run.valid for run in result.runs):
@@ -116,6 +115,8 @@ def _warnings(result: Result, whole_runs: int) -> Iterator[str]:
         )
     if result.failure:
         return
+    for model in (name for name, each in result.models.items() if not each.requests):
+        yield f"{model} got no requests. Use more users, or give it a larger share."
     if (successes := summary.requests - summary.errors) < (needed := samples_needed(0.99)):
         yield f"p99 has no interval below {needed} replies, and there were {successes}. Run longer."
     if result.intervals == "within-run":

@@ -10,6 +10,7 @@ from servekit.bench.plan import MAX_ERROR_RATE, Load
 from servekit.bench.result import FORMAT, Result, RunFigures
 from servekit.bench.session import Session
 from servekit.bench.stats import Interval, paired_ratio, unpaired_ratio
+from servekit.errors import UserError
 
 Verdict = Literal["faster", "slower", "can't tell"]
 
@@ -21,10 +22,6 @@ class Comparison(BaseModel):
     speed_ratio: Interval  # above 1 when B is faster
     verdict: Verdict
     warnings: list[str]
-
-    def is_slower_by(self, percent: float) -> bool:
-        """Whether the whole interval lies past the tolerance."""
-        return self.speed_ratio.high is not None and self.speed_ratio.high < 1 - percent / 100
 
 
 def interleave(a: Session, b: Session, load: Load, rounds: int) -> None:
@@ -40,7 +37,20 @@ def verdict_of(ratio: Interval) -> Verdict:
     return "faster" if ratio.low > 1 else "slower"
 
 
+def reason_to_fail(a: Result, b: Result, outcome: Comparison, percent: float) -> str | None:
+    """The CI gate. A speed says nothing of a side that broke down, or shed its load."""
+    if failure := a.failure or b.failure:
+        return f"One side did not finish: {failure}"
+    if b.load.mode == "rate" and _kept_up(a) and not _kept_up(b):
+        return f"B failed over {MAX_ERROR_RATE:.0%} of its requests, and A did not."
+    if outcome.speed_ratio.high is not None and outcome.speed_ratio.high < 1 - percent / 100:
+        return f"The whole interval lies more than {percent:g}% below A's speed."
+    return None
+
+
 def compare(a: Result, b: Result, paired: bool) -> Comparison:
+    if a.load.mode != b.load.mode:
+        raise UserError(f"The loads are of two kinds ({a.load}; {b.load}). Measure both under one.")
     ratio_of = paired_ratio if paired else unpaired_ratio
     runs_a, runs_b = _replicates(a), _replicates(b)
     # Under the same open loop, throughput is the same until a server fails to keep up.

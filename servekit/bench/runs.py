@@ -1,6 +1,5 @@
 """Raw samples, and the figures that a set of runs gives."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -59,9 +58,12 @@ class Run:
         done = (s.images for s in self.samples if not s.error and 0 <= s.end <= self.seconds)
         return sum(done) / self.seconds if self.seconds > 0 else 0.0
 
-    def latencies(self, errors_miss: bool = False) -> list[float]:
-        kept = [sample for sample in self.measured if errors_miss or not sample.error]
-        return [math.inf if sample.error else sample.latency_ms for sample in kept]
+    def latencies(self) -> list[float]:
+        return [sample.latency_ms for sample in self.measured if not sample.error]
+
+    @property
+    def all_failed(self) -> bool:
+        return bool(self.measured) and not self.latencies()
 
     def only(self, names: Sequence[str]) -> "Run":
         return replace(self, samples=[sample for sample in self.samples if sample.name in names])
@@ -131,10 +133,12 @@ def summarise(runs: Sequence[Run]) -> Summary:
 
 
 def latency_with_misses(runs: Sequence[Run], quantile: float) -> Interval:
-    """What a latency target is held against: a failed request counts as never answered."""
-    return quantile_interval(
-        [run.latencies(errors_miss=True) for run in replicates(runs)], quantile
-    )
+    """What a latency target is held against. A failed request counts as never answered, so the
+    target falls on a higher quantile of those that were."""
+    parts = replicates(runs)
+    latencies = [part.latencies() for part in parts]
+    answered = sum(map(len, latencies)) / max(1, sum(len(part.measured) for part in parts))
+    return quantile_interval(latencies, quantile / answered) if answered > quantile else Interval()
 
 
 def errors_by_kind(runs: Sequence[Run]) -> list[ErrorKind]:

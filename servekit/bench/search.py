@@ -6,12 +6,14 @@ from typing import NamedTuple
 from servekit.bench.assembly import latency_goal
 from servekit.bench.plan import Load
 from servekit.bench.result import Goal
-from servekit.bench.runs import Run, latency_with_misses
+from servekit.bench.runs import Run
 from servekit.bench.stats import quantile_of, samples_needed
 
-_SATURATING_USERS = 32
+_USERS = 32
 _HALVINGS = 5
 _CONFIRMATIONS = 4
+_DOUBLINGS = 6
+_HEADROOM = 0.9  # a trial is judged by its p99, and the winner by the upper bound
 _STEP_DOWN = 0.8
 _MAX_STRETCH = 10  # times the run's length, to gather enough samples at a low rate
 
@@ -22,7 +24,7 @@ class Found(NamedTuple):
 
 
 def expected_runs(runs: int) -> int:
-    return 2 + _HALVINGS + runs
+    return 3 + _HALVINGS + runs
 
 
 def find_rate(
@@ -32,10 +34,15 @@ def find_rate(
     alone = run(Load(mode="users", amount=1), seconds / 2)
     if not alone.latencies() or quantile_of(alone.latencies(), 0.5) > limit_ms:
         return Found(alone.load, latency_goal([alone], 0.99, limit_ms))
-    full = run(Load(mode="users", amount=_SATURATING_USERS), seconds)
+    full = run(Load(mode="users", amount=_USERS), seconds)
     files = max(sample.images for sample in alone.samples)
     low, high = 0.0, max(full.throughput, alone.throughput) / files
 
+    # A large server has room for more than those users can send.
+    for _ in range(_DOUBLINGS):
+        if not _looks_met(run(_rate(high), seconds), limit_ms):
+            break
+        low, high = high, 2 * high
     for _ in range(_HALVINGS):
         trial = run(_rate((low + high) / 2), seconds)
         if _looks_met(trial, limit_ms):
@@ -57,11 +64,10 @@ def find_rate(
 
 
 def _looks_met(trial: Run, limit_ms: float) -> bool:
-    latencies = trial.latencies(errors_miss=True)
-    if not latencies or not trial.figures().valid:
+    figures = trial.figures()
+    if not figures.valid or figures.p99_ms is None or figures.errors >= 0.01 * figures.requests:
         return False
-    p99 = latency_with_misses([trial], 0.99)
-    return (p99.value or quantile_of(latencies, 0.99)) <= limit_ms
+    return figures.p99_ms <= _HEADROOM * limit_ms
 
 
 def _rate(amount: float) -> Load:

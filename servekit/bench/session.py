@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from servekit.bench.assembly import assemble
-from servekit.bench.generator import generate
+from servekit.bench.generator import INTERRUPTED, generate
 from servekit.bench.plan import Load, Plan, Target
 from servekit.bench.result import Result
 from servekit.bench.runs import Run
 from servekit.bench.targets import read_settings
+from servekit.errors import UserError
 
 
 class Aborted(Exception):
@@ -42,9 +43,13 @@ class Session:
             timeout=self.timeout,
             seed=len(self.runs),
         )
-        self.runs.append(run := generate(plan))
+        try:
+            run = generate(plan)
+        except (UserError, OSError, KeyboardInterrupt) as error:
+            run = Run(load, [], 0.0, aborted=str(error) or INTERRUPTED)
+        self.runs.append(run)
         self.on_run(run)
-        if run.aborted or (run.measured and not run.latencies() and load.mode != "rate"):
+        if run.aborted or (run.all_failed and load.mode != "rate"):
             raise Aborted
         return run
 
@@ -59,7 +64,7 @@ class Session:
             load = self.runs[-1].load
         settings = {self.target.model: self.settings}
         result = assemble([self.target], settings, self.runs, load, self.warm_up)
-        if not result.failure and self.runs and not self.runs[-1].latencies():
+        if not result.failure and self.runs and self.runs[-1].all_failed:
             result.failure = f"No request succeeded with {self.runs[-1].load}."
         if not result.failure and read_settings(self.target) != self.settings:
             result.warnings.append("The server's settings changed during the test. Run it again.")

@@ -36,19 +36,14 @@ def quantile_of(values: Sequence[float], quantile: float) -> float:
 
 
 def quantile_interval(runs: Sequence[Sequence[float]], quantile: float) -> Interval:
-    """Sectioning, on logs: centred on the pooled quantile, with the runs' spread around it.
-
-    Infinity may stand for a request that failed. What it makes unbounded is None.
-    """
+    """Sectioning, on logs: centred on the pooled quantile, with the runs' spread around it."""
     runs = [run for run in runs if len(run)]
     count = sum(map(len, runs))
     if count < round(1 / (1 - quantile)):
         return Interval()
-    pooled = float(np.quantile(np.concatenate(runs), quantile, method="inverted_cdf"))
-    if math.isinf(pooled):
-        return Interval()
+    pooled = quantile_of(np.concatenate(runs).tolist(), quantile)
     each = np.array([quantile_of(run, quantile) for run in runs])
-    if len(runs) < 2 or count < samples_needed(quantile) or np.isinf(each).any():
+    if len(runs) < 2 or count < samples_needed(quantile):
         return Interval(value=pooled)
     spread = math.sqrt(np.sum(np.log((each + _TINY) / (pooled + _TINY)) ** 2) / (len(runs) - 1))
     factor = math.exp(_t(len(runs) - 1) * spread / math.sqrt(len(runs)))

@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import suppress
+from itertools import cycle, islice
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -21,7 +22,7 @@ from servekit.server.client import Client, Refused, Unreachable
 from servekit.server.process import Server
 
 _OUR_VERSION = re.compile(r"[0-9a-f]{12}")
-_FIRST_REQUEST_TRIES = 20  # a busy server refuses some
+_FIRST_REQUEST_TRIES = 20  # a busy server refuses some, and a file may be bad
 _SETTINGS = ("modelVersion", "batchSize", "maxBatchDelay", "responseTimeout", "deviceType")
 
 
@@ -88,13 +89,14 @@ def prepare(
         name = target.model.partition("/")[0]
         server.model(name)
         example = server.example_file(name)
-    first = read_images(target)[0] if images else example.read_bytes() if example else None
-    bodies = [_first_reply(target, url, first or sample("cat.jpg"), timeout) for url in target.urls]
+    own = [example.read_bytes()] if example else [sample("cat.jpg")]
+    tries = read_images(target)[:_FIRST_REQUEST_TRIES] if images else own
+    bodies = [_first_reply(target, url, tries, timeout) for url in target.urls]
 
     target.reply = reply or kind_of(bodies[0])
     if not reply and target.reply == "json" and _is_foreign(target):
         target.reply = "any"
-    if not images and example and target.reply == "json" and first != sample("cat.jpg"):
+    if not images and example and target.reply == "json" and own != [sample("cat.jpg")]:
         target.images = example  # a handler of the user's own may take nothing else
     target.image_count = len(read_images(target))
     return target
@@ -129,11 +131,11 @@ def _is_foreign(target: Target) -> bool:
     return settings is not None and "engines" not in settings
 
 
-def _first_reply(target: Target, url: str, image: bytes, timeout: float) -> bytes:
+def _first_reply(target: Target, url: str, images: list[bytes], timeout: float) -> bytes:
     route = f"{url}/predictions/{target.model}"
     headers = {"Content-Type": "application/octet-stream"} | authorization(target.token)
     with httpx.Client(trust_env=False, timeout=timeout, headers=headers) as http:
-        for _ in range(_FIRST_REQUEST_TRIES):
+        for image in islice(cycle(images), _FIRST_REQUEST_TRIES):
             try:
                 response = http.post(route, content=image)
             except (httpx.TransportError, httpx.InvalidURL) as error:

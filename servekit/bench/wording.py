@@ -68,11 +68,11 @@ def verdict(goal: Goal, result: Result) -> str:
 
 
 def lines(result: Result) -> Iterator[str]:
-    if result.curve:
-        yield f"{'':<30}{'images/s':>10}{'p50 ms':>10}{'p95 ms':>10}{'p99 ms':>10}{'errors':>8}"
-        for point in result.curve:
-            values = "".join(f"{number(each.value):>10}" for _, each, _ in figures(point.summary))
-            yield f"{point.load!s:<30}{values}{point.summary.errors:>8}"
+    # The points of a search are only steps on its way.
+    for point in [] if result.goals else result.curve:
+        if point.load != result.load:
+            yield f"{result.name}: {point.load}"
+            yield from _block(point.summary)
     yield f"{result.name}: {result.load}; {method(result)}"
     yield from _block(result.summary)
     for name, summary in result.models.items():

@@ -1,5 +1,6 @@
 """`--ocr-weights DIR`: a user's folder in place of the weights that models/ocr.yaml names."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import get_args
@@ -14,7 +15,11 @@ _LAYOUT = (
 )
 
 
-def with_weights_from(model: ModelFile, folder: Path) -> ModelFile:
+def is_ocr(model: ModelFile) -> bool:
+    return set(get_args(paddle.Role)) <= model.spec.networks.keys()
+
+
+def with_weights_from(model: ModelFile, folder: Path, say: Callable[[str], None]) -> ModelFile:
     if not folder.is_dir():
         hint = "The test copy comes from `make archive OCR_WEIGHTS=test`, in a checkout."
         raise UserError(f"{folder} is not a folder. {hint if folder == Path('test') else _LAYOUT}")
@@ -24,8 +29,6 @@ def with_weights_from(model: ModelFile, folder: Path) -> ModelFile:
     }
     networks = dict(model.spec.networks)
     for role in get_args(paddle.Role):
-        if role not in networks:
-            raise model.error(("networks",), f"--ocr-weights needs a network named {role}.")
         found = [path for path in roles if roles[path] == role]
         # Among several, the one that is named as the YAML's is.
         wanted = networks[role].weights.partition("@")[0].rpartition("/")[2]
@@ -34,6 +37,8 @@ def with_weights_from(model: ModelFile, folder: Path) -> ModelFile:
             names = " and ".join(path.name for path in found)
             problem = f"more than one {role}: {names}" if found else f"no {role}"
             raise UserError(f"{folder} has {problem}. {_LAYOUT}")
+        if found[0].name != wanted:
+            say(f"{model.name}: the {role} is {found[0]}, in place of the YAML's {wanted}")
         # The YAML's digest is that of the weights which the YAML names.
         own = {"weights": str(found[0]), "sha256": None}
         networks[role] = networks[role].model_copy(update=own)

@@ -34,14 +34,14 @@ def archive(
     """Build model_store/MODEL.mar from models/MODEL.yaml (default: resnet18 and ocr)."""
     from servekit.build.builder import build_archive
     from servekit.build.model_file import read_model_file
-    from servekit.build.ocr_weights import with_weights_from
+    from servekit.build.ocr_weights import is_ocr, with_weights_from
     from servekit.build.sources import HubRefused
 
     project = Project()
     files = [read_model_file(project, project.model_file(m)) for m in models or _defaults(project)]
     if ocr_weights:
         files = [
-            with_weights_from(f, ocr_weights.expanduser()) if f.name == "ocr" else f for f in files
+            with_weights_from(f, ocr_weights.expanduser(), warn) if is_ocr(f) else f for f in files
         ]
     failed, notice = False, ""
     for file in files:

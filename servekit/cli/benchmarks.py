@@ -11,7 +11,7 @@ import typer
 from servekit.bench.plan import TIMEOUT_SECONDS, WARM_UP_SECONDS, Load
 from servekit.bench.replies import ReplyKind
 from servekit.errors import UserError
-from servekit.terminal import counter, report_error, say, warn
+from servekit.terminal import counter, say, warn
 
 if TYPE_CHECKING:
     from servekit.bench.comparison import Comparison
@@ -175,7 +175,11 @@ def compare(
         saving.set_aside(folder, saving.COMPARISON_FILE)
         (folder / saving.COMPARISON_FILE).write_text(outcome.model_dump_json(indent=2), "utf-8")
         say(f"Saved: {folder}")
-    _conclude(outcome, fail_if_slower)
+    _print_verdict(outcome)
+    if fail_if_slower is None:
+        return
+    if reason := comparison.reason_to_fail(results[0], results[1], outcome, fail_if_slower):
+        raise UserError(reason)
 
 
 def _loads(
@@ -213,7 +217,7 @@ def _save_sides(sessions: list["Session"], load: Load, folder: Path) -> list["Re
     return results
 
 
-def _conclude(outcome: "Comparison", tolerance: float | None) -> None:
+def _print_verdict(outcome: "Comparison") -> None:
     for warning in outcome.warnings:
         warn(warning)
     ratio = outcome.speed_ratio
@@ -226,6 +230,3 @@ def _conclude(outcome: "Comparison", tolerance: float | None) -> None:
         f"(95% interval {ratio.low:.3f} to {ratio.high:.3f}, {design})"
     )
     say(f"Verdict on B: {outcome.verdict}")
-    if tolerance is not None and outcome.is_slower_by(tolerance):
-        report_error(f"The whole interval lies more than {tolerance:g}% below A's speed.")
-        raise typer.Exit(1)

@@ -14,7 +14,7 @@ _watching: ContextVar["Clock | None"] = ContextVar("watching", default=None)
 
 class Clock:
     def __init__(self, budget_seconds: float = math.inf) -> None:
-        self._budget = budget_seconds
+        self.budget = budget_seconds
         self._deadline = time.monotonic() + budget_seconds
         self.seconds: defaultdict[str, float] = defaultdict(float)
 
@@ -35,13 +35,10 @@ class Clock:
     def check(self) -> None:
         """Call this before each piece of slow work."""
         if self.seconds_left <= 0:
-            raise self.out_of_time()
-
-    def out_of_time(self) -> OutOfTime:
-        return OutOfTime(
-            f"The work did not finish in {self._budget:.0f} s. Send fewer or smaller images or "
-            "pages in a request, or raise the model's responseTimeout."
-        )
+            raise OutOfTime(
+                f"The work did not finish in {self.budget:.0f} s. Send fewer or smaller images or "
+                "pages in a request, or raise the model's responseTimeout."
+            )
 
     @contextmanager
     def watching_networks(self) -> Iterator[None]:

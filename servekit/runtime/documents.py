@@ -37,6 +37,12 @@ def _parse_ranges(value: object) -> list[PageRange]:
 PageRanges = Annotated[list[PageRange], BeforeValidator(_parse_ranges)]
 
 
+def _fax_stretch(image: Image.Image) -> float:
+    """A fax's pixels are often twice as tall as they are wide, and viewers show them so."""
+    across, down = image.info.get("dpi", (0, 0)) if image.format == "TIFF" else (0, 0)
+    return float(across / down) if down and 1.5 < across / down < 2.5 else 1.0
+
+
 class Document:
     """Holds only the file's bytes, so that no page stays in memory once it has been read."""
 
@@ -87,7 +93,10 @@ class Document:
         if self._frames[index]:
             with images.decoder_errors(megapixels):
                 image.seek(self._frames[index])
-        return images.decode(image, megapixels, keep_contrast=True)
+        stretch = _fax_stretch(image)
+        images.check_pixels((image.width, round(image.height * stretch)), megapixels)
+        page = images.decode(image, megapixels, keep_contrast=True)
+        return page.resize((page.width, round(page.height * stretch))) if stretch > 1 else page
 
     def _read_frame_sizes(self) -> dict[int, tuple[int, int]]:
         image = images.open_image(self._data, self._limits.megapixels, f"PDF, {images.TAKEN}")

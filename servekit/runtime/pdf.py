@@ -9,7 +9,11 @@ from PIL import Image
 
 from servekit.runtime import pdf_renderer
 from servekit.runtime.clock import Clock
-from servekit.runtime.errors import CorruptImage
+from servekit.runtime.errors import CorruptImage, OutOfTime
+
+# For one page, so that its batch-mates still have time.
+_SHARE_OF_BUDGET = 0.25
+_MAX_SECONDS = 60
 
 
 def is_pdf(data: bytes) -> bool:
@@ -28,18 +32,22 @@ def render_page(data: bytes, index: int, megapixels: float, clock: Clock) -> Ima
 
 def _render(data: bytes, clock: Clock, *arguments: int) -> bytes:
     clock.check()
+    seconds = min(clock.seconds_left, _SHARE_OF_BUDGET * clock.budget, _MAX_SECONDS)
     try:
         done = subprocess.run(
             # Without -P, this folder's types.py would hide the standard library's.
             [sys.executable, "-P", pdf_renderer.__file__, *map(str, arguments)],
             input=data,
             capture_output=True,
-            timeout=min(clock.seconds_left, 3600),
+            timeout=seconds,
             # pypdfium2 may import NumPy, whose threads would each reserve some of the memory cap.
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
         )
     except subprocess.TimeoutExpired:
-        raise clock.out_of_time() from None
+        clock.check()
+        raise OutOfTime(
+            f"A page of the PDF took over {seconds:.0f} s to render. Send it as an image."
+        ) from None
     if done.returncode == 0:
         return done.stdout
     said = done.stderr.decode(errors="replace").strip()

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import gevent
+from gevent.pool import Group
 from gevent.socket import wait_read
 from locust import task
 
@@ -53,13 +54,14 @@ class Driver:
         origin = now() + 0.05
 
         def dispatch(user: CheckedUser) -> None:
+            requests = Group()
             for due in (origin + each for each in times):
                 gevent.get_hub().loop.update_now()
                 gevent.sleep(max(0.0, due - now()))
                 if self.traffic.aborted:
                     break
-                gevent.spawn(self.sender.send, self.traffic, user, min(due, now()))
-            gevent.sleep(0.001)  # so that the last is in flight before the end is declared
+                requests.spawn(self.sender.send, self.traffic, user, min(due, now()))
+            requests.join()
 
         users = self._spawn(1, dispatch, _MAX_CONNECTIONS)
         return self._window(origin + plan.warm_up, users)
@@ -87,11 +89,11 @@ class Driver:
         return start, max([start, *(sample.end for sample in self.traffic.samples)])
 
     def _spawn(
-        self, count: int, work: Callable[[CheckedUser], None], connections: int = 1
+        self, count: int, work: Callable[[CheckedUser], None], pool: int = 1
     ) -> list[gevent.Greenlet]:
         class User(CheckedUser):
             host = self.environment.host
-            concurrency = connections
+            connections = pool
 
             @task
             def once(self) -> None:

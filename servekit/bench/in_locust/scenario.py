@@ -15,7 +15,7 @@ _DEFAULT_MODEL = "resnet18"
 
 
 class Scenario:
-    def __init__(self, host: str | None, options: Any, seed: int) -> None:
+    def __init__(self, host: str | None, options: Any, worker: int) -> None:
         check_numbers(options)
         self.shares = parse_mix(options.models)
         self.worker_counts = parse_counts(options.scale_workers)
@@ -36,7 +36,8 @@ class Scenario:
         self.shares = dict(zip((t.model for t in self.targets), self.shares.values(), strict=True))
         self.settings = {target.model: targets.read_settings(target) for target in self.targets}
         self.next_worker_count = itertools.cycle(self.worker_counts)
-        self._senders = [Sender(target, seed) for target in self.targets]
+        self._senders = [Sender(target, seed=worker) for target in self.targets]
+        self._worker = worker
         self._users: Counter[str] = Counter()
 
     def share_of(self, replies: Collection[str]) -> float:
@@ -47,8 +48,10 @@ class Scenario:
         senders = {s.target.model: s for s in self._senders if s.target.reply in replies}
         if not senders:
             return None
-        model = min(senders, key=lambda name: (self._users[name] + 0.5) / self.shares[name])
-        self._users[model] += 1
+        # Each worker starts further along, or with a user each they would all take the same one.
+        for _ in range(1 if any(self._users[name] for name in senders) else 1 + self._worker):
+            model = min(senders, key=lambda name: (self._users[name] + 0.5) / self.shares[name])
+            self._users[model] += 1
         return senders[model]
 
     def restore_workers(self) -> None:

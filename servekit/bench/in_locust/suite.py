@@ -63,8 +63,8 @@ class Suite:
 
     def _prepare(self) -> bool:
         try:
-            seed = max(0, getattr(self._runner, "worker_index", 0))
-            self.scenario = Scenario(self._environment.host, self._options, seed)
+            worker = max(0, getattr(self._runner, "worker_index", 0))
+            self.scenario = Scenario(self._environment.host, self._options, worker)
             self._environment.host = self._environment.host or self.scenario.targets[0].urls[0]
             if not self._is_worker:
                 out = Path(self._options.out) if self._options.out else None

@@ -3,11 +3,15 @@
 import itertools
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
+from urllib.parse import urlsplit
 
 import gevent
 from gevent.event import Event
-from locust import FastHttpUser
+from geventhttpclient import HTTPClient
+from geventhttpclient.response import HTTPParseError
+from locust import User
 
 from servekit.bench.payloads import Payload, make_payloads, read_images
 from servekit.bench.plan import Target
@@ -17,22 +21,48 @@ from servekit.bench.targets import authorization
 
 now = time.monotonic
 
-_REFUSED = "connection refused"
+_CONNECTION_ERRORS = (OSError, HTTPParseError)
+_NO_TIMEOUT = 24 * 3600.0  # Traffic watches for silence, which a long queue is not
+_REFUSED, _BROKEN = "connection refused", "connection failed"
+_SIGNS_OF_DEATH = (_REFUSED, _BROKEN, "HTTP 502")  # the last two, behind a proxy
 _DEAD_AFTER_SECONDS = 1.0
-_WATCH_SECONDS = 0.1
+_WATCH_SECONDS = 0.5
 # Without it, a closed loop would spin on quick errors and take the server's cores.
 PAUSE_AFTER_ERROR = 0.01
 
 
-class CheckedUser(FastHttpUser):
+class CheckedUser(User):
+    """Uses FastHttpUser's client without its cookies, redirects and retries, which add to
+    a request's cost, and could send the load and the token somewhere else."""
+
     abstract = True
-    insecure = False
-    network_timeout = 24 * 3600.0  # Traffic watches for silence, which a long queue is not
+    connections = 1  # to each server
 
     def __init__(self, environment: Any) -> None:
         super().__init__(environment)
-        # A redirect would send the load, and the token, somewhere else.
-        self.client.client.redirect_response_codes = frozenset()
+        self._clients: dict[str, tuple[Any, str]] = {}
+
+    def exchange(
+        self, server: str, call: str, headers: dict[str, str], body: bytes
+    ) -> tuple[int, bytes]:
+        if server not in self._clients:
+            client = HTTPClient.from_url(
+                server,
+                concurrency=self.connections,
+                connection_timeout=_NO_TIMEOUT,
+                network_timeout=_NO_TIMEOUT,
+            )
+            self._clients[server] = client, urlsplit(server).path
+        (client, prefix), (method, path) = self._clients[server], call.split()
+        with client.request(method, prefix + path, body, headers) as response:
+            # TorchServe resets the connection after an error, which may cut the body off.
+            with suppress(*(_CONNECTION_ERRORS if response.status_code >= 400 else ())):
+                return response.status_code, bytes(response.read())
+            return response.status_code, b""
+
+    def on_stop(self) -> None:
+        for client, _ in self._clients.values():
+            client.close()
 
 
 class Traffic:
@@ -46,7 +76,8 @@ class Traffic:
         self._on_abort = on_abort
         self._in_flight: dict[object, tuple[str, Sample]] = {}
         self._last_reply: dict[str, float] = {}
-        self._refused_since: dict[str, float] = {}
+        self._failing_since: dict[str, float] = {}
+        self._refusing: set[str] = set()
         self._watcher = gevent.spawn(self._watch)
 
     def request(
@@ -63,42 +94,52 @@ class Traffic:
         """`call` is a method and a path. Returns whether the reply was valid."""
         if self.aborted:
             return False
-        method, path = call.split()
         headers = authorization(token) | ({"Content-Type": payload.content_type} if payload else {})
         key, sent = object(), now()
         sample = Sample(name, due or sent, sent, sent, payload.files if payload else 0)
         self._in_flight[key] = server, sample
-        with user.client.request(
-            method,
-            server + path,
+        try:
+            status, body = user.exchange(server, call, headers, payload.body if payload else b"")
+            end, error = now(), find_problem(reply, status, body, sample.images or 1)
+        except _CONNECTION_ERRORS as failure:
+            refused = isinstance(failure, ConnectionRefusedError)
+            end, error, body = now(), _REFUSED if refused else _BROKEN, repr(failure).encode()
+        finally:  # Locust kills the users that it no longer needs, in mid-request
+            written_off = self._in_flight.pop(key, None) is None
+        if written_off:
+            return False
+        detail = body[:300].decode(errors="replace") if error else ""
+        self.samples.append(sample._replace(end=end, error=error, detail=detail))
+        user.environment.events.request.fire(
+            request_type=call.partition(" ")[0],
             name=name,
-            data=payload.body if payload else None,
-            headers=headers,
-            catch_response=True,
-        ) as response:
-            end = now()
-            error, detail = _judge(response, reply, sample.images or 1)
-            if error:
-                response.failure(error)
-            else:
-                response.success()
-        if self._in_flight.pop(key, None):  # or it has been written off
-            self.samples.append(sample._replace(end=end, error=error, detail=detail))
-        if error == _REFUSED:
-            self._refused_since.setdefault(server, end)
-        elif response.status_code:
-            self._refused_since.pop(server, None)
-            self._last_reply[server] = end
+            response_time=1000 * (end - sample.due),
+            response_length=len(body),
+            exception=error,
+            context={},
+        )
+        self._note(server, error, end)
         return error is None
+
+    def _note(self, server: str, error: str | None, time: float) -> None:
+        if error not in _SIGNS_OF_DEATH:
+            self._failing_since.pop(server, None)
+            self._refusing.discard(server)
+            self._last_reply[server] = time
+            return
+        if error == _REFUSED:
+            self._refusing.add(server)
+        if time - self._failing_since.setdefault(server, time) > _DEAD_AFTER_SECONDS:
+            self.abort(_died(server))
 
     def finish(self) -> None:
         """Send no more, and wait for what is in flight: the slowest requests end last."""
         self.stopping.set()
         while self._in_flight:
-            gevent.sleep(0.005)
+            gevent.sleep(0.05)
         self._watcher.kill(block=False)
-        if self._refused_since and not self.aborted:
-            self.abort(_died(next(iter(self._refused_since))))
+        if self._refusing:
+            self.abort(_died(self._refusing.pop()))
 
     def abort(self, reason: str, blame: bool = True) -> None:
         """With `blame`, what is in flight counts as failed; otherwise it is dropped."""
@@ -122,9 +163,6 @@ class Traffic:
                         f"{server} hangs: it answered nothing for {self._timeout:g} s. See its "
                         "log, or raise --timeout if one request can take that long."
                     )
-            for server, since in self._refused_since.items():
-                if now() - since > _DEAD_AFTER_SECONDS:
-                    self.abort(_died(server))
 
 
 class Sender:
@@ -148,19 +186,5 @@ class Sender:
         return traffic.request(user, model, next(self._urls), call, token, reply, payload, due)
 
 
-def _judge(response: Any, reply: ReplyKind, files: int) -> tuple[str | None, str]:
-    """The kind of error, if any, and its details."""
-    failure = response.request_meta["exception"]
-    if not response.status_code or (failure and 200 <= response.status_code < 300):
-        refused = isinstance(failure, ConnectionRefusedError)
-        return _REFUSED if refused else "connection failed", repr(failure)[:200]
-    try:
-        body = bytes(response.content or b"")
-    except Exception:  # TorchServe resets the connection after an error, and may cut its body off
-        body = b""
-    error = find_problem(reply, response.status_code, body, files)
-    return error, body[:300].decode(errors="replace") if error else ""
-
-
 def _died(server: str) -> str:
-    return f"{server} has died: it refuses connections. See its log."
+    return f"{server} has died: no request gets through to it. See its log."
