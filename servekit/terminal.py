@@ -55,4 +55,6 @@ def counter(total: int, description: str) -> Iterator[Callable[[str], None]]:
 
 
 def _harmless(text: str) -> str:
-    return _CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text)
+    text = _CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text)
+    encoding = sys.stdout.encoding or "utf-8"  # OCR's text may be more than the terminal can show
+    return text.encode(encoding, "backslashreplace").decode(encoding)

@@ -172,7 +172,7 @@ def test_compare_live_then_saved_and_as_a_gate(folder, stub):
 
 
 @pytest.mark.parametrize(
-    "path", (ROOT / "tests/saved").glob("result-*"), ids=lambda path: path.stem
+    "path", sorted(ROOT.glob("tests/saved/result-*")), ids=lambda path: path.stem
 )
 def test_every_released_format_opens_whole(path):
     stored, opened = json.loads(path.read_text()), read_result(path).model_dump(mode="json")

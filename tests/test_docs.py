@@ -27,7 +27,7 @@ def test_the_readmes_first_commands(checkout):
     done = checkout.shell(commands.replace("make ", f"{checkout.make} "), PORT=str(port))
     assert "up to date" in done.stdout
     assert replies_in(done.stdout)[0]["predictions"][0]["index"] in range(281, 286)  # the cats
-    assert done.stdout.endswith("Stopped.\n")
+    assert "\nStopped.\n" in done.stdout
 
 
 def test_the_api_pages_requests(zoo, server):

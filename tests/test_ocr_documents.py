@@ -7,11 +7,14 @@ import zlib
 import pytest
 from PIL import Image
 
+from servekit.offline.dataset import image_files
 from servekit.runtime.clock import Clock
+from servekit.runtime.documents import Document
 from servekit.runtime.errors import OutOfTime
+from servekit.runtime.record import Limits
 from servekit.runtime.request import Request
 from tests.pages import blank, document, note, sentences
-from tests.support import encoded
+from tests.support import encoded, shared_data
 
 LINES = sentences(3)
 PAGES = [note([line]) for line in LINES]
@@ -65,6 +68,12 @@ def test_a_fax_with_tall_pixels_is_read_as_it_is_shown(http):
     reply = http.put(ROUTE, content=fax).json()
     assert reply["text"].splitlines() == LINES
     assert reply["pages"][0]["height"] == page.height
+
+
+def test_every_real_format_gives_its_pages():
+    for path in image_files(shared_data("formats")):
+        opened = Document(path.read_bytes(), Limits(), Clock())
+        assert {opened.page(index).mode for index in opened.select(None)} == {"RGB"}, path
 
 
 def test_an_animation_is_one_page(http):

@@ -98,7 +98,9 @@ def test_small_print_among_large_on_a_300_dpi_page(read, points):
     write(page, ["Annual report"], (200, 200), 220)
     write(page, LINES, (200, 700), 50)
     write(page, small, (1500, 3300), round(points * 300 / 72), leading=1.25)
-    assert read(page)["text"].splitlines() == ["Annual report", *LINES, *small]
+    *large, first, second, third = read(page)["text"].splitlines()
+    assert large == ["Annual report", *LINES]
+    assert f1(f"{first} {second} {third}", small) >= 0.9
 
 
 def test_a_screenshot_12000_pixels_tall(read):

@@ -13,6 +13,7 @@ import numpy as np
 from servekit.runtime import Image, NDArray
 
 from . import geometry
+from .tiling import edge_colour
 
 STEP = 8
 _STEPS_PER_STROKE = 1.4
@@ -38,23 +39,27 @@ def standard_width(width: float) -> int:
 
 
 def cut(page: Image, box: NDArray, width: int, height: int) -> NDArray:
-    """uint8 RGB of shape (height, width, 3). Beyond its edges the page repeats them."""
+    """uint8 RGB of shape (height, width, 3)."""
     size = np.array(page.size)
     start = np.clip(np.floor(box.min(axis=0)) - 2, 0, size - 1).astype(int)
     end = np.clip(np.ceil(box.max(axis=0)) + 2, start + 1, size).astype(int)
     # A warp skips pixels, so large text is first shrunk by averaging.
     factor = max(1, int(min(geometry.height(box) / height, geometry.width(box) / width)))
-    region = page.reduce(factor, (*start.tolist(), *end.tolist()))
+    region = np.asarray(page.reduce(factor, (*start.tolist(), *end.tolist())))
+    # Repeating the page's edge would smear a line that has no margin, and make a comma of its dot.
+    overhangs = (box < 0).any() or (box > size).any()
+    border = cv2.BORDER_CONSTANT if overhangs else cv2.BORDER_REPLICATE
 
     corners = (box - start) / factor
     across, down = (corners[1] - corners[0]) / width, (corners[3] - corners[0]) / height
     origin = corners[0] + (across + down) / 2 - 0.5  # OpenCV counts from pixels' centres
     return cv2.warpAffine(
-        np.asarray(region),
+        region,
         np.column_stack([across, down, origin]),
         (width, height),
         flags=cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP,
-        borderMode=cv2.BORDER_REPLICATE,
+        borderMode=border,
+        borderValue=edge_colour(region).tolist() if overhangs else (0, 0, 0),
     )
 
 

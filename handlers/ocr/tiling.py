@@ -65,6 +65,9 @@ def cut_tile(page: Image, x: Axis, y: Axis, left: int, top: int, paper: NDArray)
 
 
 def paper_colour(page: Image) -> NDArray:
-    """The usual colour along the page's edges."""
-    small = np.asarray(page.resize((64, 64), Resampling.NEAREST))
-    return np.median(np.concatenate([small[0], small[-1], small[:, 0], small[:, -1]]), axis=0)
+    return edge_colour(np.asarray(page.resize((64, 64), Resampling.NEAREST)))
+
+
+def edge_colour(pixels: NDArray) -> NDArray:
+    """The usual colour along the edges."""
+    return np.median(np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]]), axis=0)

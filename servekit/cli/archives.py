@@ -98,8 +98,8 @@ def evaluate(
         result = evaluate_model(loaded, folder, partial(progress, description="Evaluating"))
         engines = ", ".join(dict.fromkeys(map(str, loaded.pipeline.handler.networks.values())))
     say(f"{loaded.record.name} ({engines}), {result.count} images")
-    for name, score in result.scores.items():
-        say(f"  {name}: {score}")
+    for name in result.scores:
+        say(f"  {name}: {result.describe(name)}")
     for path in result.left_out:
         warn(f"{path} is left out: it has no .txt beside it.")
     for path, reason in result.failures.items():

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from servekit.errors import UserError
-from servekit.offline.accuracy import proportion
+from servekit.offline.accuracy import Estimate, proportion
 from servekit.offline.dataset import read_dataset, read_transcripts
 from servekit.offline.model import Model
 from servekit.offline.word_f1 import count_words, word_f1
@@ -14,6 +14,7 @@ from servekit.runtime.document_handler import DocumentHandler
 from servekit.runtime.errors import RequestError
 from servekit.runtime.record import LABELS_FILE
 
+WORD_F1 = "word F1"
 _MIN_FILES = 5  # resampling fewer says nothing of other files
 
 Progress: TypeAlias = Callable[[list[Any]], Iterable[Any]]
@@ -22,9 +23,16 @@ Progress: TypeAlias = Callable[[list[Any]], Iterable[Any]]
 @dataclass
 class Evaluation:
     count: int
-    scores: dict[str, str]
+    scores: dict[str, Estimate]
     failures: dict[Path, str]  # counted as wrong answers
     left_out: list[Path] = field(default_factory=list)
+
+    def describe(self, name: str) -> str:
+        score = self.scores[name]
+        if name != WORD_F1:
+            return score.as_percent()
+        interval = f" (95% interval {score.low:.3f} to {score.high:.3f})"
+        return f"{score.value:.3f}{interval if self.count >= _MIN_FILES else ''}"
 
 
 def evaluate_model(model: Model, folder: Path, progress: Progress = iter) -> Evaluation:
@@ -42,9 +50,7 @@ def _evaluate_ocr(model: Model, folder: Path, progress: Progress) -> Evaluation:
         if not isinstance(reply, dict) or not isinstance(reply.get("text"), str):
             raise UserError(f"{model.record.name}'s reply has no `text`, so it can't be scored.")
         counts.append(count_words(reply["text"], truths[path]))
-    f1 = word_f1(counts)
-    interval = f" (95% interval {f1.low:.3f} to {f1.high:.3f})" * (len(counts) >= _MIN_FILES)
-    return Evaluation(len(counts), {"word F1": f"{f1.value:.3f}{interval}"}, failures, left_out)
+    return Evaluation(len(counts), {WORD_F1: word_f1(counts)}, failures, left_out)
 
 
 def _evaluate_classifier(model: Model, folder: Path, progress: Progress) -> Evaluation:
@@ -80,7 +86,7 @@ def _evaluate_classifier(model: Model, folder: Path, progress: Progress) -> Eval
         top1 += bool(example.classes.intersection(ranked[:1]))
         top5 += bool(example.classes.intersection(ranked[:5]))
 
-    scores = {"top-1": proportion(top1, len(examples)).as_percent()}
+    scores = {"top-1": proportion(top1, len(examples))}
     if len(labels) > 5 and "top_k" in options:
-        scores["top-5"] = proportion(top5, len(examples)).as_percent()
+        scores["top-5"] = proportion(top5, len(examples))
     return Evaluation(len(examples), scores, failures)

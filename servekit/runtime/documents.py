@@ -39,8 +39,8 @@ PageRanges = Annotated[list[PageRange], BeforeValidator(_parse_ranges)]
 
 def _fax_stretch(image: Image.Image) -> float:
     """A fax's pixels are often twice as tall as they are wide, and viewers show them so."""
-    across, down = image.info.get("dpi", (0, 0)) if image.format == "TIFF" else (0, 0)
-    return float(across / down) if down and 1.5 < across / down < 2.5 else 1.0
+    across, down = map(float, image.info.get("dpi", (0, 0))) if image.format == "TIFF" else (0, 0)
+    return across / down if down and 1.5 < across / down < 2.5 else 1.0
 
 
 class Document:
