@@ -18,7 +18,7 @@ from servekit.errors import UserError
 from servekit.project import Project
 from servekit.runtime.types import Json
 from servekit.runtime.wording import quote
-from servekit.server.client import Client, Refused, Unreachable
+from servekit.server.client import Client, Refused, Unreachable, authorization
 from servekit.server.process import Server
 
 _OUR_VERSION = re.compile(r"[0-9a-f]{12}")
@@ -152,10 +152,6 @@ def _first_reply(target: Target, url: str, images: list[bytes], timeout: float) 
                     "the model's name, and set SERVEKIT_TOKEN if the server needs one."
                 )
     return b""  # the run will count the errors
-
-
-def authorization(token: str | None) -> dict[str, str]:
-    return {"Authorization": f"Bearer {token}"} if token else {}
 
 
 def _own_server(urls: list[str]) -> Server | None:

@@ -28,13 +28,26 @@ def with_normalisation(graph: Any, record: NetworkRecord) -> Any:
     """The graph with uint8 NHWC as its input, where the record has a recipe."""
     if record.preprocess is None:
         return graph
+    return taking_pixels(graph, record.preprocess.mean, record.preprocess.std, record.channels_last)
+
+
+def taking_pixels(
+    graph: Any,
+    mean: Sequence[float],
+    std: Sequence[float],
+    channels_last: bool = False,
+    bgr: bool = False,
+) -> Any:
+    """The graph with uint8 RGB NHWC as its input. The arguments say what it took before."""
     builder = openvino.preprocess.PrePostProcessor(graph)
     image = builder.input(0)
     image.tensor().set_element_type(openvino.Type.u8).set_layout(openvino.Layout("NHWC"))
-    image.model().set_layout(openvino.Layout("NHWC" if record.channels_last else "NCHW"))
-    steps = image.preprocess().convert_element_type(openvino.Type.f32)
-    steps.mean([255 * value for value in record.preprocess.mean])
-    steps.scale([255 * value for value in record.preprocess.std])
+    image.model().set_layout(openvino.Layout("NHWC" if channels_last else "NCHW"))
+    steps = image.preprocess()
+    if bgr:
+        steps.reverse_channels()
+    steps.convert_element_type(openvino.Type.f32)
+    steps.mean([255 * value for value in mean]).scale([255 * value for value in std])
     return builder.build()
 
 

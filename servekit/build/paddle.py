@@ -75,7 +75,7 @@ def _interpret(fields: dict[str, Any]) -> Settings:
 
 def adapt(graph: Any, settings: Settings, folder: Path) -> Any:
     """The graph as the OCR handler runs it. What else the handler needs is written to `folder`."""
-    import openvino
+    from servekit.build.openvino_graphs import taking_pixels  # imports torch
 
     graph.reshape([-1, 3, settings.for_handler.get("height", -1), -1])
     for_handler = settings.for_handler
@@ -84,16 +84,7 @@ def adapt(graph: Any, settings: Settings, folder: Path) -> Any:
         for_handler = for_handler | {"characters": _class_texts(classes, for_handler["characters"])}
     (folder / f"{settings.role}.json").write_text(json.dumps(for_handler), encoding="ascii")
 
-    builder = openvino.preprocess.PrePostProcessor(graph)
-    image = builder.input(0)
-    image.tensor().set_element_type(openvino.Type.u8).set_layout(openvino.Layout("NHWC"))
-    image.model().set_layout(openvino.Layout("NCHW"))
-    steps = image.preprocess()
-    if settings.bgr:
-        steps.reverse_channels()
-    steps.convert_element_type(openvino.Type.f32)
-    steps.mean([255 * each for each in settings.mean]).scale([255 * each for each in settings.std])
-    graph = builder.build()
+    graph = taking_pixels(graph, settings.mean, settings.std, bgr=settings.bgr)
     return _with_best_class(graph) if settings.role == "recogniser" else graph
 
 

@@ -56,8 +56,7 @@ class Client:
         self._send("management", "PUT", f"/models/{model}", params=query)
 
     def _send(self, api: str, method: str, path: str, **arguments: Any) -> httpx.Response:
-        token = self._token_for(api)
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        headers = authorization(self._token_for(api))
         try:
             response = self._http.request(
                 method, self._urls[api] + path, headers=headers, **arguments
@@ -69,6 +68,10 @@ class Client:
         if response.is_error:
             raise Refused(f"{response.status_code}: {_reason(response)}")
         return response
+
+
+def authorization(token: str | None) -> dict[str, str]:
+    return {"Authorization": f"Bearer {token}"} if token else {}
 
 
 def _reason(response: httpx.Response) -> str:

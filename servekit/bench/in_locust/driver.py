@@ -17,7 +17,7 @@ from gevent.socket import wait_read
 from locust import task
 
 from servekit.bench.generator import INTERRUPTED
-from servekit.bench.in_locust.traffic import PAUSE_AFTER_ERROR, CheckedUser, Sender, Traffic, now
+from servekit.bench.in_locust.traffic import CheckedUser, Sender, Traffic, now
 from servekit.bench.payloads import Payload, make_payloads
 from servekit.bench.plan import BURST_CONNECTIONS, Plan, arrivals
 
@@ -41,8 +41,7 @@ class Driver:
     def _closed_loop(self) -> tuple[float, float]:
         def repeat(user: CheckedUser) -> None:
             while not self.traffic.stopping.is_set():
-                if not self.sender.send(self.traffic, user):
-                    gevent.sleep(PAUSE_AFTER_ERROR)
+                self.sender.send_in_closed_loop(self.traffic, user)
 
         self._spawn(int(self.plan.load.amount), repeat)
         return self._window(now() + self.plan.warm_up)

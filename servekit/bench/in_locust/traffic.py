@@ -17,7 +17,7 @@ from servekit.bench.payloads import Payload, make_payloads, read_images
 from servekit.bench.plan import Target
 from servekit.bench.replies import ReplyKind, find_problem
 from servekit.bench.runs import Sample
-from servekit.bench.targets import authorization
+from servekit.server.client import authorization
 
 now = time.monotonic
 
@@ -28,7 +28,7 @@ _SIGNS_OF_DEATH = (_REFUSED, _BROKEN, "HTTP 502")  # the last two, behind a prox
 _DEAD_AFTER_SECONDS = 1.0
 _WATCH_SECONDS = 0.5
 # Without it, a closed loop would spin on quick errors and take the server's cores.
-PAUSE_AFTER_ERROR = 0.01
+_PAUSE_AFTER_ERROR = 0.01
 
 
 class CheckedUser(User):
@@ -184,6 +184,10 @@ class Sender:
         model, token, reply = self.target.model, self.target.token, self.target.reply
         call, payload = f"POST /predictions/{model}", payload or next(self._payloads)
         return traffic.request(user, model, next(self._urls), call, token, reply, payload, due)
+
+    def send_in_closed_loop(self, traffic: Traffic, user: CheckedUser) -> None:
+        if not self.send(traffic, user):
+            gevent.sleep(_PAUSE_AFTER_ERROR)
 
 
 def _died(server: str) -> str:

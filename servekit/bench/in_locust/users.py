@@ -7,7 +7,7 @@ from locust.exception import StopUser
 
 from servekit.bench.in_locust.scenario import Scenario
 from servekit.bench.in_locust.suite import Suite
-from servekit.bench.in_locust.traffic import PAUSE_AFTER_ERROR, CheckedUser
+from servekit.bench.in_locust.traffic import CheckedUser
 
 __all__ = ["ApiUser", "ModelUser"]
 
@@ -28,8 +28,7 @@ class ModelUser(CheckedUser):
         _rest_if_over()
         if self._sender is None:
             raise StopUser
-        if not self._sender.send(_suite.traffic, self):
-            gevent.sleep(PAUSE_AFTER_ERROR)
+        self._sender.send_in_closed_loop(_suite.traffic, self)
 
     @classmethod
     def _join(cls, scenario: Scenario, users: int) -> None:
