@@ -16,7 +16,7 @@ TEST_WEIGHTS := .servekit/ocr-test-weights
 USES_TEST_WEIGHTS := $(if $(subst xtest,,x$(OCR_WEIGHTS)),,yes)
 OCR_FOLDER := $(if $(USES_TEST_WEIGHTS),$(TEST_WEIGHTS),$(OCR_WEIGHTS))
 
-.PHONY: setup archive serve stop loadtest test lint help java
+.PHONY: setup archive serve stop loadtest tune test lint help java
 
 setup: $(INSTALLED) samples/receipt.png ## Create .venv and the sample images
 
@@ -31,6 +31,9 @@ stop: $(INSTALLED) ## Stop this folder's server
 
 loadtest: $(INSTALLED) ## Measure a served model (MODEL=resnet18, ARGS="--users 1,8,32")
 	$(BIN)/servekit bench $(MODEL) $(ARGS)
+
+tune: $(INSTALLED) java ## Find a built model's best settings (MODEL=resnet18, ARGS="--p99 200")
+	$(BIN)/servekit tune $(MODEL) $(ARGS)
 
 test: $(DEV_INSTALLED) java ## Run the tests
 	$(BIN)/pytest

@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 from servekit.errors import UserError
 from servekit.runtime.record import EXAMPLE_FILE, RECORD_FILE, Record, parse_record
 
+MANIFEST_FILE = "MAR-INF/MANIFEST.json"
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.-]*"  # what TorchServe takes as a model's name
 
 
@@ -25,7 +26,7 @@ class Archive:
     @classmethod
     def read(cls, path: Path) -> "Archive":
         with _opened(path) as mar:
-            model = json.loads(mar.read("MAR-INF/MANIFEST.json"))["model"]
+            model = json.loads(mar.read(MANIFEST_FILE))["model"]
             if not re.fullmatch(NAME_PATTERN, model["modelName"]):
                 raise ValueError(f"{model['modelName']!r} is not a model's name")
             ours = RECORD_FILE in mar.namelist()

@@ -35,6 +35,9 @@ class Project:
         files = sorted((self.root / "models").glob("[!.]*"))
         return [file for file in files if file.suffix.lower() in (".yaml", ".yml")]
 
+    def model_names(self) -> list[str]:
+        return [file.stem for file in self.model_files()]
+
     def model_file(self, model: str) -> Path:
         files = self.model_files()
         if not files:
@@ -46,8 +49,8 @@ class Project:
         if len(found) > 1:
             raise UserError(f"{found[0]} and {found[1]} both define {model}. Remove one.")
         if not found:
-            names = [file.stem for file in files]
-            raise UserError(f"There is no models/{model}.yaml. {suggest(model, names)}")
+            hint = suggest(model, self.model_names())
+            raise UserError(f"There is no models/{model}.yaml. {hint}")
         return found[0]
 
     def archive_path(self, model: str) -> Path:
@@ -60,7 +63,7 @@ class Project:
         path = self.store / f"{model}.mar"
         if path.is_file():
             return path
-        if any(file.stem == model for file in self.model_files()):
+        if model in self.model_names():
             raise UserError(f"{model} is not built yet. Run `servekit archive {model}`.")
         names = [path.stem for path in self.archive_paths()]
         raise UserError(f"There is no archive {model!r} in {self.store}/. {suggest(model, names)}")

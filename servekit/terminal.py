@@ -4,7 +4,10 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 T = TypeVar("T")
 
@@ -36,22 +39,39 @@ def progress(items: Sequence[T], description: str) -> Iterable[T]:
 @contextmanager
 def counter(total: int, description: str) -> Iterator[Callable[[str], None]]:
     """A progress bar, and a function that advances it and prints a line about that step."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-    # It is redrawn rarely, since it shares the cores with what is being measured.
-    with Progress(console=console, transient=True, refresh_per_second=1) as bar:
+    with _bar() as bar:
         task, done = bar.add_task(description, total=total), 0
 
         def advance(line: str) -> None:
             nonlocal done, total
             done += 1
             total = max(total, done)
-            console.print(f"{done}/{total}  {_harmless(line)}")
+            bar.console.print(f"{done}/{total}  {_harmless(line)}")
             bar.update(task, completed=done, total=total)
 
         yield advance
+
+
+@contextmanager
+def budget_bar(seconds: float, description: str) -> Iterator[Callable[[str, float], None]]:
+    """The same for time: the function takes a line, and the seconds spent so far."""
+    with _bar() as bar:
+        task = bar.add_task(description, total=seconds)
+
+        def advance(line: str, spent: float) -> None:
+            bar.console.print(f"{int(spent) // 60:>2}:{int(spent) % 60:02}  {_harmless(line)}")
+            bar.update(task, completed=spent)
+
+        yield advance
+
+
+def _bar() -> "Progress":
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    # It is redrawn rarely, since it shares the cores with what is being measured.
+    return Progress(console=console, transient=True, refresh_per_second=1)
 
 
 def _harmless(text: str) -> str:

@@ -1,6 +1,8 @@
 """Text files as editors and spreadsheets really save them."""
 
 import codecs
+import os
+import shutil
 from pathlib import Path
 
 from servekit.errors import UserError
@@ -21,3 +23,19 @@ def read_text(path: Path) -> str:
     if "\0" in text:
         raise UserError(f"{path} is not UTF-8 text. Save the file as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """All or nothing. A link stays a link, and the file keeps its permissions."""
+    path = path.resolve()
+    new = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with new.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, new)
+        new.replace(path)
+    finally:
+        new.unlink(missing_ok=True)

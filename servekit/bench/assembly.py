@@ -2,12 +2,9 @@
 
 import os
 import platform
-import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import metadata
-from pathlib import Path
 
 import psutil
 
@@ -23,6 +20,7 @@ from servekit.bench.runs import (
     usable,
 )
 from servekit.bench.stats import samples_needed
+from servekit.hardware import cpu_name
 from servekit.runtime.cores import available_cores
 from servekit.runtime.types import Json
 
@@ -158,11 +156,8 @@ def _throughput_warnings(result: Result) -> Iterator[str]:
 
 
 def _machine() -> Json:
-    cpu = platform.processor()
-    with suppress(OSError, IndexError):
-        cpu = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
     return {
-        "cpu": cpu,
+        "cpu": cpu_name(),
         "cores": available_cores(),
         "memory_gib": round(psutil.virtual_memory().total / 2**30, 1),
         "system": platform.platform(),

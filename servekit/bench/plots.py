@@ -4,7 +4,7 @@ import base64
 import io
 import random
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -15,7 +15,7 @@ from servekit.bench.runs import Run
 from servekit.bench.stats import Interval
 from servekit.bench.wording import figures
 
-_BLUE, _GREEN, _AMBER, _RED = "#1f63b5", "#2a8a4a", "#c77700", "#c62828"
+BLUE, GREEN, AMBER, RED = "#1f63b5", "#2a8a4a", "#c77700", "#c62828"
 _MAX_DOTS = 20_000
 _AXIS_OF_MODE = {"users": "users", "rate": "requests/s offered", "burst": "images"}
 
@@ -39,34 +39,34 @@ def draw_all(result: Result, runs: Sequence[Run]) -> list[Plot]:
 def _throughput(result: Result) -> Plot:
     runs = result.blocks or [run for run in result.runs if run.load == result.load]
     unit = "block" if result.blocks else "run"
-    axes = _axes(unit, "images/s")
+    axes = new_axes(unit, "images/s")
     axes.plot(range(1, len(runs) + 1), [run.throughput for run in runs], "o", color="#8a94a0")
-    _error_bars(axes, [len(runs) + 1], [result.summary.throughput], _BLUE)
+    _error_bars(axes, [len(runs) + 1], [result.summary.throughput], BLUE)
     ticks = list(range(1, len(runs) + 1, 1 + len(runs) // 11))
     axes.set_xticks([*ticks, len(runs) + 1], [*map(str, ticks), "all"])
     axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
-    return Plot(f"Throughput of each {unit}, and the mean with its 95% interval.", _uri(axes))
+    return Plot(f"Throughput of each {unit}, and the mean with its 95% interval.", to_uri(axes))
 
 
 def _percentiles(result: Result) -> Plot:
-    axes = _axes("", "latency, ms")
+    axes = new_axes("", "latency, ms")
     names, intervals, _ = zip(*figures(result.summary)[1:], strict=True)
-    _error_bars(axes, [0, 1, 2], intervals, _BLUE, line="none")
+    _error_bars(axes, [0, 1, 2], intervals, BLUE, line="none")
     axes.set_xticks([0, 1, 2], names)
     axes.set(xlim=(-0.5, 2.5), ylim=(0, 1.1 * axes.get_ylim()[1]))
-    return Plot("Latency, with 95% intervals where there are enough samples.", _uri(axes))
+    return Plot("Latency, with 95% intervals where there are enough samples.", to_uri(axes))
 
 
 def _curves(points: Sequence[Point]) -> list[Plot]:
     label, loads = _AXIS_OF_MODE[points[0].load.mode], [point.load.amount for point in points]
-    speed, latency = _axes(label, "images/s"), _axes(label, "latency, ms")
-    _error_bars(speed, loads, [point.summary.throughput for point in points], _BLUE)
-    for number, colour in enumerate((_BLUE, _GREEN, _AMBER), 1):
+    speed, latency = new_axes(label, "images/s"), new_axes(label, "latency, ms")
+    _error_bars(speed, loads, [point.summary.throughput for point in points], BLUE)
+    for number, colour in enumerate((BLUE, GREEN, AMBER), 1):
         names, intervals, _ = zip(*(figures(p.summary)[number] for p in points), strict=True)
         _error_bars(latency, loads, intervals, colour, names[0])
     speed.set_ylim(0, 1.1 * speed.get_ylim()[1])
     if any(point.summary.p50_ms.value for point in points):
-        _log_scale(latency)
+        log_scale(latency, "y")
         latency.legend(frameon=False)
     if loads[-1] >= 8 * loads[0]:
         for axes in (speed, latency):
@@ -74,17 +74,17 @@ def _curves(points: Sequence[Point]) -> list[Plot]:
             axes.set_xticks(loads, [f"{load:g}" for load in loads])
             axes.set_xticks([], minor=True)
     return [
-        Plot("Throughput against load, with 95% intervals.", _uri(speed)),
-        Plot("Latency against load, with 95% intervals.", _uri(latency)),
+        Plot("Throughput against load, with 95% intervals.", to_uri(speed)),
+        Plot("Latency against load, with 95% intervals.", to_uri(latency)),
     ]
 
 
 def _timeline(runs: Sequence[Run]) -> Plot:
-    axes = _axes("seconds, run after run", "latency, ms", width=10)
+    axes = new_axes("seconds, run after run", "latency, ms", width=10)
     dots, start = [], 0.0
     for run in runs:
         # All of a burst is due at once, so its requests are told apart by when they were sent.
-        dots += [(start + s.sent, s.latency_ms, _RED if s.error else _BLUE) for s in run.measured]
+        dots += [(start + s.sent, s.latency_ms, RED if s.error else BLUE) for s in run.measured]
         axes.axvline(start, color="#c8ced6", linewidth=0.8)
         start += run.seconds
     caption = "Every request" if len(dots) <= _MAX_DOTS else f"{_MAX_DOTS:,} requests at random"
@@ -95,21 +95,22 @@ def _timeline(runs: Sequence[Run]) -> Plot:
         axes.scatter(times, latencies, 6, colours, alpha=0.5, linewidths=0, rasterized=True)
         axes.set_ylim(0, 1.1 * max(latencies))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    return Plot(f"{caption} of the headline load; failed ones are red.", _uri(axes), wide=True)
+    return Plot(f"{caption} of the headline load; failed ones are red.", to_uri(axes), wide=True)
 
 
-def _axes(x: str, y: str, width: float = 5) -> Axes:
-    axes = Figure((width, 3), layout="constrained").subplots()
+def new_axes(x: str, y: str, width: float = 5, height: float = 3) -> Axes:
+    axes = Figure((width, height), layout="constrained").subplots()
     axes.set(xlabel=x, ylabel=y, axisbelow=True)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", color="#e6e9ed")
     return axes
 
 
-def _log_scale(axes: Axes) -> None:
-    axes.set_yscale("log")
-    axes.yaxis.set_major_formatter("{x:,g}")
-    axes.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.5)))
+def log_scale(axes: Axes, name: Literal["x", "y"]) -> None:
+    axes.set(**{f"{name}scale": "log"})
+    axis = axes.xaxis if name == "x" else axes.yaxis
+    axis.set_major_formatter("{x:,g}")
+    axis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.5)))
 
 
 def _error_bars(
@@ -137,7 +138,7 @@ def _error_bars(
         )
 
 
-def _uri(axes: Axes) -> str:
+def to_uri(axes: Axes) -> str:
     assert isinstance(axes.figure, Figure)
     axes.figure.savefig(svg := io.BytesIO(), format="svg", dpi=150)
     return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"

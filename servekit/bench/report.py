@@ -10,9 +10,12 @@ from servekit.bench.runs import Run
 
 
 def render(result: Result, runs: Sequence[Run]) -> str:
+    drawn = plots.draw_all(result, runs)
+    return render_page("report.html.j2", result=result, words=wording, plots=drawn)
+
+
+def render_page(template: str, **values: object) -> str:
     environment = Environment(
         loader=PackageLoader("servekit.bench", "."), autoescape=True, undefined=StrictUndefined
     )
-    return environment.get_template("report.html.j2").render(
-        result=result, words=wording, plots=plots.draw_all(result, runs)
-    )
+    return environment.get_template(template).render(values)

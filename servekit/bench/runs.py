@@ -25,6 +25,7 @@ class Sample(NamedTuple):
     images: int
     error: str | None = None
     detail: str = ""
+    timing: str = ""  # the Server-Timing header
 
     @property
     def latency_ms(self) -> float:

@@ -78,14 +78,18 @@ def served_models(target: Target) -> list[str]:
 
 
 def prepare(
-    target: Target, images: Path | None, timeout: float, reply: ReplyKind | None = None
+    target: Target,
+    images: Path | None,
+    timeout: float,
+    reply: ReplyKind | None = None,
+    server: Server | None = None,
 ) -> Target:
     """Choose its images, and send one to each URL, to learn what a valid reply looks like."""
     if images and not images.exists():
         raise UserError(f"There is no {images}. Name a folder of images.")
     target = target.model_copy(update={"images": images, "reply": "ocr"})  # which admits PDFs
     example = None
-    if server := _own_server(target.urls):
+    if server := server or _own_server(target.urls):
         name = target.model.partition("/")[0]
         server.model(name)
         example = server.example_file(name)

@@ -72,12 +72,12 @@ def lines(result: Result) -> Iterator[str]:
     for point in [] if result.goals else result.curve:
         if point.load != result.load:
             yield f"{result.name}: {point.load}"
-            yield from _block(point.summary)
+            yield from summary_lines(point.summary)
     yield f"{result.name}: {result.load}; {method(result)}"
-    yield from _block(result.summary)
+    yield from summary_lines(result.summary)
     for name, summary in result.models.items():
         yield f"{name} in this mix"
-        yield from _block(summary)
+        yield from summary_lines(summary)
     for name, summary in result.management.items():
         yield (
             f"{name}: {summary.requests} requests, {summary.errors} errors, "
@@ -90,7 +90,7 @@ def lines(result: Result) -> Iterator[str]:
     yield from (verdict(goal, result) for goal in result.goals)
 
 
-def _block(summary: Summary) -> Iterator[str]:
+def summary_lines(summary: Summary) -> Iterator[str]:
     for name, interval, unit in figures(summary):
         yield f"  {name:<11}{number(interval.value):>8} {unit:<9}({bounds(interval)})"
     yield f"  {'errors':<11}{summary.errors:>8,} of {summary.requests:,} requests"

@@ -81,6 +81,7 @@ def _stage(inputs: Inputs, stage: Path, old: Archive | None, say: Callable[[str]
         threads=spec.threads,
         batch_size=spec.batch_size,
         response_timeout=spec.response_timeout,
+        tuned_for=spec.tuned_for,
         networks={},
         built_with=tool_versions(),
     )

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from servekit.archive import NAME_PATTERN
-from servekit.build.schema import LimitsSpec, ModelSpec, NetworkSpec, PreprocessSpec
+from servekit.build.schema import HardwareSpec, LimitsSpec, ModelSpec, NetworkSpec, PreprocessSpec
 from servekit.errors import UserError
 from servekit.project import Project
 from servekit.runtime.wording import quote, suggest
@@ -119,7 +119,8 @@ def _explain(problem: ErrorDetails) -> tuple[Key, str]:
             return key, f"unknown key. Use {_OUR_KEY_FOR[key[-1]]!r}."
         if len(key) == 1 and key[0] in NetworkSpec.model_fields:
             return key, "this key belongs to a network. Indent it under one in `networks`."
-        fields = _SECTIONS[len(key) - 1].model_fields
+        section = HardwareSpec if key[:-1] == ("tunedFor",) else _SECTIONS[len(key) - 1]
+        fields = section.model_fields
         names = [field.alias or name for name, field in fields.items()]
         return key, f"unknown key. {suggest(key[-1], names)}"
     if problem["type"] == "missing":

@@ -17,7 +17,7 @@ MODEL ?= $(or $(firstword $(MODELS)),resnet18)
 ARGS ?=
 OCR_WEIGHTS ?=
 
-.PHONY: archive serve stop loadtest
+.PHONY: archive serve stop loadtest tune
 
 archive:
 \t$(SERVEKIT) archive $(if $(OCR_WEIGHTS),--ocr-weights "$(OCR_WEIGHTS)") $(MODELS)
@@ -30,6 +30,9 @@ stop:
 
 loadtest:
 \t$(SERVEKIT) bench $(MODEL) $(ARGS)
+
+tune:
+\t$(SERVEKIT) tune $(MODEL) $(ARGS)
 """
 _GITIGNORE = ".servekit/\nmodel_store/\nsamples/\nresults/\nlogs/\nkey_file.json\n__pycache__/\n"
 

@@ -13,7 +13,7 @@ from pydantic import (
 )
 
 from servekit.archive import NAME_PATTERN
-from servekit.runtime.record import Device, Interpolation, Limits, Precision
+from servekit.runtime.record import Device, Hardware, Interpolation, Limits, Precision
 
 
 def _lower(value: object) -> object:
@@ -62,6 +62,15 @@ PerChannel = Annotated[tuple[float, float, float], BeforeValidator(_per_channel)
 Text = Annotated[str, Field(min_length=1)]
 
 
+_PASSED_THROUGH = {
+    "batch_size",
+    "max_batch_delay",
+    "job_queue_size",
+    "response_timeout",
+    "startup_timeout",
+}
+
+
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -91,6 +100,10 @@ class LimitsSpec(Limits, Section):
     pass
 
 
+class HardwareSpec(Hardware, Section):
+    pass
+
+
 class ModelSpec(Section):
     handler: Text
     networks: dict[Annotated[str, Field(pattern=f"^{NAME_PATTERN}$")], NetworkSpec] = {}
@@ -106,6 +119,7 @@ class ModelSpec(Section):
     job_queue_size: Count = Field(default=128, alias="jobQueueSize")
     response_timeout: Count = Field(default=120, alias="responseTimeout")
     startup_timeout: Count = Field(default=120, alias="startupTimeout")
+    tuned_for: HardwareSpec | None = Field(default=None, alias="tunedFor")
 
     @field_validator("max_batch_delay", mode="before")
     @classmethod
@@ -116,8 +130,7 @@ class ModelSpec(Section):
 
     def torchserve_settings(self) -> dict[str, object]:
         """The archive's model-config.yaml."""
-        fields = type(self).model_fields.items()
-        settings = {field.alias: getattr(self, name) for name, field in fields if field.alias}
+        settings = self.model_dump(by_alias=True, include=_PASSED_THROUGH)
         # A worker count in an archive overrides the server's, so auto leaves it out.
         if self.workers != "auto":
             settings |= {"minWorkers": self.workers, "maxWorkers": self.workers}

@@ -79,7 +79,7 @@ def _ocr_notice(project: Project) -> str:
 
 def _defaults(project: Project) -> list[str]:
     """A project that has removed the default models means its own."""
-    names = [file.stem for file in project.model_files()]
+    names = project.model_names()
     return [name for name in DEFAULT_MODELS if name in names] or names or list(DEFAULT_MODELS)
 
 

@@ -29,7 +29,7 @@ def _positive(value: float | None) -> float | None:
     return value
 
 
-def _number(metavar: str, explanation: str) -> typer.models.OptionInfo:
+def positive_number(metavar: str, explanation: str) -> typer.models.OptionInfo:
     option: typer.models.OptionInfo = typer.Option(
         metavar=metavar, help=explanation, callback=_positive
     )
@@ -37,12 +37,14 @@ def _number(metavar: str, explanation: str) -> typer.models.OptionInfo:
 
 
 Images = Annotated[Path | None, typer.Option(metavar="DIR", help="Default: the samples.")]
-Rate = Annotated[float | None, _number("R", "Open loop: Poisson arrivals, R requests a second.")]
-Burst = Annotated[int | None, _number("N", "N images at once, over 100 connections.")]
-Duration = Annotated[float, _number("S", "Measured seconds a run.")]
+Rate = Annotated[
+    float | None, positive_number("R", "Open loop: Poisson arrivals, R requests a second.")
+]
+Burst = Annotated[int | None, positive_number("N", "N images at once, over 100 connections.")]
+Duration = Annotated[float, positive_number("S", "Measured seconds a run.")]
 WarmUp = Annotated[float, typer.Option(min=0, max=3600, metavar="S", help="Dropped from each run.")]
-Timeout = Annotated[float, _number("S", "Give up after this long with no reply at all.")]
-Files = Annotated[int, _number("N", "Send this many images in each request, as a form.")]
+Timeout = Annotated[float, positive_number("S", "Give up after this long with no reply at all.")]
+Files = Annotated[int, positive_number("N", "Send this many images in each request, as a form.")]
 Expecting = Annotated[
     ReplyKind | None, typer.Option(help="What a valid reply is. Default: as the first one is.")
 ]
@@ -64,9 +66,11 @@ def bench(
     ] = None,
     rate: Rate = None,
     burst: Burst = None,
-    p99: Annotated[float | None, _number("MS", "Find the highest rate with p99 within MS.")] = None,
+    p99: Annotated[
+        float | None, positive_number("MS", "Find the highest rate with p99 within MS.")
+    ] = None,
     duration: Duration = 10,
-    runs: Annotated[int | None, _number("N", "[default: 5, or 20 bursts]")] = None,
+    runs: Annotated[int | None, positive_number("N", "[default: 5, or 20 bursts]")] = None,
     out: Out = None,
     warm_up: WarmUp = WARM_UP_SECONDS,
     timeout: Timeout = TIMEOUT_SECONDS,
@@ -121,7 +125,7 @@ def compare(
         str, typer.Option(metavar="NAME", help="For a URL that doesn't end in /predictions/MODEL.")
     ] = "resnet18",
     images: Images = None,
-    users: Annotated[int | None, _number("N", "Closed loop.  [default: 32]")] = None,
+    users: Annotated[int | None, positive_number("N", "Closed loop.  [default: 32]")] = None,
     rate: Rate = None,
     burst: Burst = None,
     duration: Duration = 5,

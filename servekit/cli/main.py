@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import servekit
-from servekit.cli import archives, benchmarks, predict, serving
+from servekit.cli import archives, benchmarks, predict, serving, tuning
 from servekit.errors import UserError
 from servekit.terminal import report_error, say
 
@@ -30,6 +30,7 @@ for command in (
     predict.predict,
     benchmarks.bench,
     benchmarks.compare,
+    tuning.tune,
 ):
     app.command()(command)
 

@@ -8,7 +8,9 @@ import typer
 
 from servekit.archive import Archive
 from servekit.errors import UserError
+from servekit.hardware import this_machine
 from servekit.project import Project
+from servekit.runtime.record import Record
 from servekit.server.health import ModelHealth, check_model
 from servekit.server.logs import Logs
 from servekit.server.process import Server
@@ -35,11 +37,8 @@ def serve(
     settings = Settings.read(project.config, port, host)
     archives = _archives_to_serve(project, models or [])
     for archive in archives:
-        if archive.record and archive.record.limits.request_mib * 2**20 > settings.max_request_size:
-            warn(
-                f"{archive.name} takes {archive.record.limits.request_mib:g} MiB a request, but "
-                "TorchServe will refuse less. Raise max_request_size in config.properties."
-            )
+        if archive.record:
+            _warn_of_misfits(archive.record, settings)
     server = Server.start(project, archives, settings)
     leave_running = False
     try:
@@ -58,6 +57,19 @@ def serve(
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                 signal.signal(number, signal.SIG_IGN)  # a second Ctrl-C must not cut this short
             server.stop()
+
+
+def _warn_of_misfits(record: Record, settings: Settings) -> None:
+    if record.limits.request_mib * 2**20 > settings.max_request_size:
+        warn(
+            f"{record.name} takes {record.limits.request_mib:g} MiB a request, but TorchServe "
+            "will refuse less. Raise max_request_size in config.properties."
+        )
+    if record.tuned_for and record.tuned_for != (here := this_machine()):
+        warn(
+            f"{record.name} was tuned for other hardware: {record.tuned_for}, and this machine has "
+            f"{here}. Run `servekit tune {record.name}` here, or remove tunedFor from its YAML."
+        )
 
 
 def _archives_to_serve(project: Project, models: list[str]) -> list[Archive]:

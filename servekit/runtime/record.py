@@ -27,6 +27,19 @@ class Limits(BaseModel):
     pages: int = Field(default=50, gt=0)
 
 
+class Hardware(BaseModel):
+    """As much of a machine as decides its best settings."""
+
+    cpu: str
+    cores: int
+    gpus: list[str] = []
+
+    def __str__(self) -> str:
+        return " and ".join(
+            [f"{self.cores} core{'s' * (self.cores != 1)} of {self.cpu}", *self.gpus]
+        )
+
+
 class Preprocess(BaseModel):
     """How a network was trained to see an image."""
 
@@ -80,6 +93,7 @@ class Record(BaseModel):
     threads: int | Literal["auto"]
     batch_size: int
     response_timeout: int
+    tuned_for: Hardware | None = None
     networks: dict[str, NetworkRecord]
     built_with: dict[str, str]
 

@@ -24,8 +24,14 @@ class Client:
         management_url: str,
         token_for: Callable[[str], str | None],
         timeout: float,
+        metrics_url: str = "",
     ) -> None:
-        self._urls = {"inference": inference_url, "management": management_url}
+        self.timeout = timeout
+        self._urls = {
+            "inference": inference_url,
+            "management": management_url,
+            "metrics": metrics_url,
+        }
         self._token_for = token_for
         # trust_env would send loopback traffic to the user's HTTP proxy.
         self._http = httpx.Client(trust_env=False, timeout=httpx.Timeout(timeout, connect=5))
@@ -55,8 +61,12 @@ class Client:
         query = {"min_worker": workers, "max_worker": workers}
         self._send("management", "PUT", f"/models/{model}", params=query)
 
+    def metrics(self) -> str:
+        """In Prometheus's text format."""
+        return self._send("metrics", "GET", "/metrics").text
+
     def _send(self, api: str, method: str, path: str, **arguments: Any) -> httpx.Response:
-        headers = authorization(self._token_for(api))
+        headers = authorization(None if api == "metrics" else self._token_for(api))
         try:
             response = self._http.request(
                 method, self._urls[api] + path, headers=headers, **arguments

@@ -63,4 +63,9 @@ def java_environment(settings: Settings, temp: Path, logs: Path) -> dict[str, st
         "SERVEKIT_DEFAULT_WORKERS": settings.number("default_workers_per_model", 0),
         "SERVEKIT_MAX_RESPONSE_SIZE": settings.max_response_size,
     }
-    return defaults | inherited | {key: str(value) for key, value in ours.items()}
+    return (
+        defaults
+        | inherited
+        | settings.environment
+        | {key: str(value) for key, value in ours.items()}
+    )

@@ -106,7 +106,7 @@ class Server:
         records = [each.record for each in self.state.models.values() if each.record]
         slowest = max([_DEFAULT_RESPONSE_TIMEOUT, *(each.response_timeout for each in records)])
         urls = self.state.inference_url, self.state.management_url
-        return Client(*urls, self.token, timeout=slowest + _QUEUE_SECONDS)
+        return Client(*urls, self.token, slowest + _QUEUE_SECONDS, self.state.metrics_url)
 
     def token(self, api: str) -> str | None:
         if not self.state.needs_token:
@@ -136,12 +136,17 @@ class Server:
             current = self.find(self.project)
         return current is None or current.state.pid != self.state.pid
 
-    def stop(self) -> None:
+    def process_ids(self) -> list[int]:
+        """The JVM's, and those of all that it started."""
+        return [process.pid for process in psutil.process_iter() if self._started(process)]
+
+    def stop(self, seconds: float = _STOP_SECONDS) -> None:
+        """What has not ended in `seconds` is killed."""
         with _locked(self.project):
             if jvm := self._jvm():
                 with suppress(psutil.NoSuchProcess):
                     jvm.terminate()
-                _wait_for_end([jvm], _STOP_SECONDS)
+                _wait_for_end([jvm], seconds)
             self._clear_up()
 
     def _jvm(self) -> psutil.Process | None:

@@ -12,14 +12,14 @@ _POLL_SECONDS = 0.25
 _GIVE_UP_SECONDS = 3600
 
 
-def wait_until_ready(server: Server) -> None:
+def wait_until_ready(server: Server, seconds: float = _GIVE_UP_SECONDS) -> None:
     """Returns once every worker is up and every model has answered its example."""
-    deadline = time.monotonic() + _GIVE_UP_SECONDS
+    deadline = time.monotonic() + seconds
     pids: dict[str, int] = {}
     for archive in server.state.models.values():
         while not _workers_ready(server, archive, pids):
             if time.monotonic() > deadline:
-                raise _failed(server, f"{archive.name} was not ready in {_GIVE_UP_SECONDS} s.")
+                raise _failed(server, f"{archive.name} was not ready in {seconds:.0f} s.")
             time.sleep(_POLL_SECONDS)
         try:
             answer_example(server, archive.name)

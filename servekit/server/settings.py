@@ -3,7 +3,7 @@
 import errno
 import ipaddress
 import socket
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -22,6 +22,7 @@ _DEFAULT_MAX_SIZE = 6_553_500
 class Settings:
     path: Path
     properties: dict[str, str]
+    environment: dict[str, str] = field(default_factory=dict)  # set over the inherited one
 
     @classmethod
     def read(cls, path: Path, port: int | None = None, host: str | None = None) -> "Settings":

@@ -44,7 +44,8 @@ class CheckedUser(User):
 
     def exchange(
         self, server: str, call: str, headers: dict[str, str], body: bytes
-    ) -> tuple[int, bytes]:
+    ) -> tuple[int, bytes, str]:
+        """The reply's status, body and Server-Timing."""
         if server not in self._clients:
             client = HTTPClient.from_url(
                 server,
@@ -55,10 +56,11 @@ class CheckedUser(User):
             self._clients[server] = client, urlsplit(server).path
         (client, prefix), (method, path) = self._clients[server], call.split()
         with client.request(method, prefix + path, body, headers) as response:
+            timing = response.get("server-timing") or ""
             # TorchServe resets the connection after an error, which may cut the body off.
             with suppress(*(_CONNECTION_ERRORS if response.status_code >= 400 else ())):
-                return response.status_code, bytes(response.read())
-            return response.status_code, b""
+                return response.status_code, bytes(response.read()), timing
+            return response.status_code, b"", timing
 
     def on_stop(self) -> None:
         for client, _ in self._clients.values():
@@ -95,11 +97,13 @@ class Traffic:
         if self.aborted:
             return False
         headers = authorization(token) | ({"Content-Type": payload.content_type} if payload else {})
-        key, sent = object(), now()
+        key, sent, timing = object(), now(), ""
         sample = Sample(name, due or sent, sent, sent, payload.files if payload else 0)
         self._in_flight[key] = server, sample
         try:
-            status, body = user.exchange(server, call, headers, payload.body if payload else b"")
+            status, body, timing = user.exchange(
+                server, call, headers, payload.body if payload else b""
+            )
             end, error = now(), find_problem(reply, status, body, sample.images or 1)
         except _CONNECTION_ERRORS as failure:
             refused = isinstance(failure, ConnectionRefusedError)
@@ -109,7 +113,7 @@ class Traffic:
         if written_off:
             return False
         detail = body[:300].decode(errors="replace") if error else ""
-        self.samples.append(sample._replace(end=end, error=error, detail=detail))
+        self.samples.append(sample._replace(end=end, error=error, detail=detail, timing=timing))
         user.environment.events.request.fire(
             request_type=call.partition(" ")[0],
             name=name,

@@ -1,0 +1,1 @@
+"""`servekit tune`. docs/tuning.md gives the method."""

@@ -1,0 +1,52 @@
+"""The trials of an unfinished search, saved after each one."""
+
+import json
+import random
+from pathlib import Path
+
+from pydantic import BaseModel, Field
+
+from servekit.bench.plan import Load
+from servekit.bench.tuning.space import Candidate
+from servekit.errors import UserError
+from servekit.textfiles import replace_file
+
+FORMAT = 1
+
+
+class Trial(BaseModel):
+    candidate: Candidate
+    round: int  # 0 is screening, and the finals count from 1
+    seconds: float = 0.0  # what it took of the budget
+    score: float = 0.0  # requests a second; under a p99 target, the rate that would meet it
+    capacity: float | None = None  # requests a second with every worker kept busy
+    load: Load | None = None
+    throughput: float | None = None  # under that load
+    p99_ms: float | None = None  # of a short run, so often just its slowest request
+    memory_mib: float | None = None
+    failure: str | None = None
+    too_large: bool = False  # whether the failure was for memory
+
+
+class Journal(BaseModel):
+    format: int = FORMAT
+    seed: int = Field(default_factory=lambda: random.getrandbits(32))
+    trials: list[Trial] = []
+
+    @classmethod
+    def read(cls, path: Path) -> "Journal":
+        if not path.exists():
+            return cls()
+        try:
+            fields = json.loads(path.read_bytes())
+            if fields["format"] > FORMAT:
+                raise UserError(
+                    f"{path} has tuner format {fields['format']}, and this servekit reads up to "
+                    f"{FORMAT}. Upgrade servekit, or start again with --restart."
+                )
+            return cls.model_validate(fields)
+        except (ValueError, LookupError, TypeError):
+            raise UserError(f"{path} is damaged. Start again with --restart.") from None
+
+    def save(self, path: Path) -> None:
+        replace_file(path, self.model_dump_json(indent=2).encode())

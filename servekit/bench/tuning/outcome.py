@@ -1,0 +1,44 @@
+"""tune.json. docs/tuning.md describes the format."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from servekit.bench.plan import Load
+from servekit.bench.result import Goal, Summary
+from servekit.bench.stats import Interval
+from servekit.bench.tuning.journal import FORMAT, Trial
+from servekit.bench.tuning.space import Candidate
+from servekit.runtime.record import Hardware
+
+OUTCOME_FILE = "tune.json"
+
+
+class Proven(BaseModel):
+    """One side's fresh runs."""
+
+    candidate: Candidate
+    load: Load
+    rounds: int
+    summary: Summary
+    goal: Goal | None
+    memory_mib: float
+    time_ms: dict[str, float]  # a request's mean, by part
+
+
+class Outcome(BaseModel):
+    format: int = FORMAT
+    model: str
+    hardware: Hardware
+    p99_ms: float | None
+    max_memory_mib: float | None
+    seconds: float
+    verdict: Literal["better", "no gain", "missed"]
+    current: Candidate
+    winner: Candidate | None
+    proven: dict[Literal["winner", "current"], Proven] = {}
+    gain: Interval = Interval()
+    queue_size: int | None = None
+    settings: dict[str, Any] = {}  # the keys to set, when the verdict is "better"
+    trials: list[Trial]
+    warnings: list[str] = []

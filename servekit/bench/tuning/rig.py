@@ -1,0 +1,221 @@
+"""Private servers, one for each candidate, so that a crash or a leak touches no other."""
+
+import shutil
+import socket
+import time
+from collections.abc import Collection
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import Self
+
+import psutil
+
+from servekit.bench import targets
+from servekit.bench.generator import INTERRUPTED, generate
+from servekit.bench.plan import MAX_ERROR_RATE, TIMEOUT_SECONDS, Load, Plan, Target
+from servekit.bench.runs import Run
+from servekit.bench.tuning.space import Candidate
+from servekit.bench.tuning.subject import Subject
+from servekit.errors import UserError
+from servekit.project import Project
+from servekit.runtime.types import Json
+from servekit.server.memory import memory_mib
+from servekit.server.process import Server
+from servekit.server.readiness import wait_until_ready
+from servekit.server.settings import Settings
+
+# More than any trial sends at once, so that a full queue decides nothing.
+_QUEUE_SIZE = 100_000
+_MEMORY_MARGIN = 1.5
+
+
+class Failed(Exception):
+    """This candidate is out, and the search goes on."""
+
+    def __init__(self, candidate: Candidate, reason: str, too_large: bool = False) -> None:
+        super().__init__(reason)
+        self.candidate = candidate
+        self.too_large = too_large
+
+
+@dataclass
+class Served:
+    server: Server
+    target: Target
+    settings: Json  # as read back
+    worker_pids: set[int]
+    is_warm: bool = False
+
+
+class Rig:
+    def __init__(
+        self, project: Project, subject: Subject, folder: Path, images: Path | None
+    ) -> None:
+        self._project = project
+        self._subject = subject
+        self._folder = folder
+        self._images = images
+        self._served: dict[Candidate, Served] = {}
+        self._worker_mib = 0.0
+        self.start_seconds: dict[Candidate, float] = {}
+        self.traffic: Target | None = None  # what every candidate is sent
+
+    def __enter__(self) -> Self:
+        self._stop_all()  # what a killed tuner left
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while True:
+            with suppress(KeyboardInterrupt):  # a second Ctrl-C must leave no server behind
+                return self._stop_all()
+
+    def is_serving(self, candidate: Candidate) -> bool:
+        return candidate in self._served
+
+    def keep(self, candidates: Collection[Candidate]) -> None:
+        for candidate in set(self._served) - set(candidates):
+            _remove(self._served.pop(candidate).server.project)
+
+    def serve(self, candidate: Candidate, patience: float) -> Served:
+        """Idle servers cost only memory, so others stay up where there is enough."""
+        if candidate not in self._served:
+            began, needed = time.monotonic(), self._worker_mib * candidate.workers
+            if _MEMORY_MARGIN * needed > _available_mib():
+                self.keep([])
+            if needed > (free := _available_mib()):
+                reason = f"Not started: it needs about {needed:,.0f} MiB, and {free:,.0f} are free."
+                raise Failed(candidate, reason, too_large=True)
+            try:
+                self._served[candidate] = self._start(candidate, patience)
+            except Failed:
+                if not (self._served and self._subject.hardware.gpus):
+                    raise
+                self.keep([])  # they may hold the GPU's memory, which we can't see
+                self._served[candidate] = self._start(candidate, patience)
+            self.start_seconds[candidate] = time.monotonic() - began
+        return self._served[candidate]
+
+    def run(
+        self, candidate: Candidate, load: Load, seconds: float, warm_up: float, seed: int
+    ) -> Run:
+        served = self._served[candidate]
+        plan = Plan(
+            target=served.target,
+            load=load,
+            seconds=seconds,
+            warm_up=warm_up,
+            timeout=max(TIMEOUT_SECONDS, 3 * seconds),
+            seed=seed,
+        )
+        run, served.is_warm = generate(plan), True
+        if run.aborted == INTERRUPTED:
+            raise KeyboardInterrupt
+        if problem := _problem(served, run):
+            raise Failed(candidate, problem)
+        return run
+
+    def memory_mib(self, candidate: Candidate) -> float:
+        served = self._served[candidate]
+        own = [memory_mib([pid], shared=False) for pid in served.worker_pids]
+        self._worker_mib = min(own)
+        return memory_mib(served.server.process_ids())
+
+    def _start(self, candidate: Candidate, patience: float) -> Served:
+        project = Project(Path(mkdtemp(prefix="server-", dir=self._folder)))
+        archive = self._subject.repack(candidate, _QUEUE_SIZE, project.root / "candidate.mar")
+        settings = _private_settings(self._project)
+        if archive.record is None:
+            settings.environment["OMP_NUM_THREADS"] = str(candidate.threads)
+        server = Server.start(project, [archive], settings)
+        # If memory runs out, the kernel ends this server and not the user's. Workers inherit it.
+        with suppress(OSError):
+            Path(f"/proc/{server.state.pid}/oom_score_adj").write_text("1000")
+        state = server.state
+        address = {"urls": [state.inference_url], "management_url": state.management_url}
+        target = Target(model=archive.name, urls=[]).model_copy(update=address)
+        try:
+            wait_until_ready(server, patience)
+            read_back = _read_back(target, candidate)
+        except UserError as error:
+            _remove(project)
+            raise Failed(candidate, str(error)) from None
+        self.traffic = self.traffic or self._choose_traffic(target, server)
+        target = self.traffic.model_copy(update=address)
+        return Served(server, target, read_back, _worker_pids(server, archive.name))
+
+    def _choose_traffic(self, target: Target, server: Server) -> Target:
+        target = targets.prepare(target, self._images, server.client.timeout, server=server)
+        if target.images and not self._images:  # the archive's example, which goes with its server
+            target.images = Path(shutil.copyfile(target.images, self._folder / "example"))
+        return target
+
+    def _stop_all(self) -> None:
+        for root in self._folder.glob("server-*"):
+            _remove(Project(root))
+
+
+def _private_settings(project: Project) -> Settings:
+    """The project's own, but on free loopback ports whatever they say."""
+    settings = Settings.read(project.config)
+    properties = settings.properties
+    with ExitStack() as stack:
+        for listener in ("inference", "management", "metrics"):
+            port = stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+            properties[f"{listener}_address"] = f"http://127.0.0.1:{port}"
+    for listener in ("grpc_inference", "grpc_management"):
+        properties |= {f"{listener}_address": "127.0.0.1", f"{listener}_port": "0"}
+    properties |= {"disable_token_authorization": "true", "metrics_mode": "prometheus"}
+    properties |= {"enable_model_api": "false", "allowed_urls": "(?!)"}
+    properties.pop("model_snapshot", None)  # it would outrank the archive
+    for key in {"plugins_path", "metrics_config"} & properties.keys():
+        properties[key] = str(project.root.resolve() / properties[key])
+    return settings
+
+
+def _read_back(target: Target, candidate: Candidate) -> Json:
+    live = targets.read_settings(target)
+    if live is None:
+        raise UserError("The server did not report its settings.")
+    wanted = {"workers": candidate.workers, "batchSize": candidate.batch_size}
+    if "threads" in live:  # only our workers tell
+        wanted["threads"] = candidate.threads
+    if candidate.delay_ms:
+        wanted["maxBatchDelay"] = candidate.delay_ms
+    for key, value in wanted.items():
+        if live[key] != value:
+            raise UserError(f"The server runs it with {key} {live[key]}, not {value}.")
+    return live
+
+
+def _problem(served: Served, run: Run) -> str | None:
+    if run.aborted:
+        return run.aborted
+    try:
+        if _worker_pids(served.server, served.target.model) != served.worker_pids:
+            return "A worker crashed or was killed under load."
+    except UserError as error:
+        return str(error)
+    failed = [sample for sample in run.samples if sample.error]
+    # A 4xx is about the image, and the same for every candidate.
+    own = [sample for sample in failed if not str(sample.error).startswith("HTTP 4")]
+    if failed and (len(own) > MAX_ERROR_RATE * len(run.samples) or len(failed) == len(run.samples)):
+        first = (own or failed)[0]
+        return f"{len(failed)} of {len(run.samples)} requests failed: {first.error} {first.detail}"
+    return None
+
+
+def _worker_pids(server: Server, model: str) -> set[int]:
+    workers = server.client.describe(model)["workers"]
+    return {worker["pid"] for worker in workers if worker["status"] == "READY"}
+
+
+def _available_mib() -> float:
+    return float(psutil.virtual_memory().available / 2**20)
+
+
+def _remove(project: Project) -> None:
+    if server := Server.find(project):
+        server.stop(seconds=0)
+    shutil.rmtree(project.root, ignore_errors=True)

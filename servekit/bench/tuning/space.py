@@ -1,0 +1,80 @@
+"""The settings that the tuner chooses among."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pydantic import BaseModel
+
+# TorchServe's clock has millisecond steps, so a delay of 1 cuts some batches short.
+DELAYS_MS = (2, 8, 32)
+_CPU_BATCHES = (1, 2, 4, 8, 16, 32)
+_GPU_BATCHES = (*_CPU_BATCHES, 64, 128)
+
+
+class Layout(NamedTuple):
+    """How the cores are shared out."""
+
+    workers: int
+    threads: int
+
+
+class Candidate(BaseModel, frozen=True):
+    workers: int
+    threads: int
+    batch_size: int
+    delay_ms: int  # 0 with batches of 1, which never wait
+
+    @classmethod
+    def of(cls, layout: Layout, batch_size: int, delay_ms: int = DELAYS_MS[0]) -> "Candidate":
+        delay_ms = (delay_ms or DELAYS_MS[0]) if batch_size > 1 else 0
+        return cls(**layout._asdict(), batch_size=batch_size, delay_ms=delay_ms)
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.workers, self.threads)
+
+    def __str__(self) -> str:
+        workers = f"{self.workers} worker{'s' * (self.workers > 1)}"
+        threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
+        delay = f", delay {self.delay_ms} ms" * (self.batch_size > 1)
+        return f"{workers} x {threads}, batch {self.batch_size}{delay}"
+
+
+@dataclass(frozen=True)
+class Space:
+    layouts: Sequence[Layout]  # the likeliest first
+    batch_sizes: Sequence[int]
+
+    @classmethod
+    def for_machine(cls, cores: int, has_gpu: bool = False) -> "Space":
+        fewer = [cores >> halvings for halvings in range(cores.bit_length())]
+        every_core = [Layout(workers, cores // workers) for workers in fewer]
+        # More workers than cores suit a handler that waits; idle cores, one that can't scale.
+        others = [Layout(workers, 1) for workers in (cores * 3 // 2, 2 * cores, *fewer)]
+        layouts = dict.fromkeys([*every_core[:2], others[0], *every_core[2:], *others[1:]])
+        return cls(list(layouts), _GPU_BATCHES if has_gpu else _CPU_BATCHES)
+
+    def grid(self) -> list[Candidate]:
+        points = (
+            Candidate.of(layout, size, delay)
+            for layout in self.layouts
+            for size in self.batch_sizes
+            for delay in DELAYS_MS
+        )
+        return list(dict.fromkeys(points))
+
+    def neighbours(self, centre: Candidate) -> list[Candidate]:
+        """A step in batch size or delay, or another layout; the likeliest to matter first."""
+        layout, size, delay = centre.layout, centre.batch_size, centre.delay_ms
+        steps = [
+            *(Candidate.of(layout, each, delay) for each in _beside(size, self.batch_sizes)),
+            *(Candidate.of(layout, size, each) for each in _beside(delay, DELAYS_MS)),
+            *(Candidate.of(each, size, delay) for each in self.layouts),
+        ]
+        return [step for step in dict.fromkeys(steps) if step != centre]
+
+
+def _beside(value: int, ladder: Sequence[int]) -> list[int]:
+    above, below = ([n for n in ladder if n > value], [n for n in ladder if n < value])
+    return above[:1] + below[-1:]
