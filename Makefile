@@ -16,7 +16,7 @@ TEST_WEIGHTS := .servekit/ocr-test-weights
 USES_TEST_WEIGHTS := $(if $(subst xtest,,x$(OCR_WEIGHTS)),,yes)
 OCR_FOLDER := $(if $(USES_TEST_WEIGHTS),$(TEST_WEIGHTS),$(OCR_WEIGHTS))
 
-.PHONY: setup archive serve stop loadtest tune test lint help java
+.PHONY: setup archive serve stop loadtest tune gpu-check test lint help java
 
 setup: $(INSTALLED) samples/receipt.png ## Create .venv and the sample images
 
@@ -35,6 +35,9 @@ loadtest: $(INSTALLED) ## Measure a served model (MODEL=resnet18, ARGS="--users 
 tune: $(INSTALLED) java ## Find a built model's best settings (MODEL=resnet18, ARGS="--p99 200")
 	$(BIN)/servekit tune $(MODEL) $(ARGS)
 
+gpu-check: $(DEV_INSTALLED) ## Run the GPU tests and the engine benchmark; needs no Java
+	PYTHON=$(BIN)/python sh scripts/gpu_check.sh
+
 test: $(DEV_INSTALLED) java ## Run the tests
 	$(BIN)/pytest
 
@@ -42,7 +45,7 @@ lint: $(DEV_INSTALLED) ## Run ruff and mypy
 	$(BIN)/ruff check . && $(BIN)/ruff format --check . && $(BIN)/mypy
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-9s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-9s %s\n", $$1, $$2}' Makefile
 
 java:
 	@sh scripts/ensure_java.sh

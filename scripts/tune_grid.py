@@ -18,7 +18,7 @@ from servekit.bench.tuning.journal import Journal
 from servekit.bench.tuning.lab import Aim, RealLab
 from servekit.bench.tuning.outcome import Outcome
 from servekit.bench.tuning.rig import Rig
-from servekit.bench.tuning.space import Candidate, Space
+from servekit.bench.tuning.space import Candidate
 from servekit.bench.tuning.subject import Subject
 from servekit.bench.tuning.wording import trial_line
 from servekit.project import Project
@@ -34,7 +34,7 @@ def scores(lab: RealLab, candidate: Candidate) -> list[float]:
 def main(outcome: Outcome, images: Path | None) -> None:
     assert outcome.winner, "that tuning has no winner"
     subject = Subject.find(Project(), outcome.model)
-    grid = Space.for_machine(subject.hardware.cores).grid()
+    grid = subject.space.grid()
     with tempfile.TemporaryDirectory() as temp, Rig(Project(), subject, Path(temp), images) as rig:
         lab = RealLab(
             rig, Aim(600), Journal(), Path(temp, "trials"), lambda t: say(trial_line(t, None))

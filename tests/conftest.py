@@ -5,6 +5,7 @@ import shutil
 import httpx
 import pytest
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 
 from tests.stub import Stub
 from tests.support import BIN, ROOT, Folder, code_blocks
@@ -102,6 +103,17 @@ def http(server):
     limits = httpx.Limits(max_connections=None)
     with httpx.Client(base_url=url, trust_env=False, timeout=120, limits=limits) as client:
         yield client
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = next(
+        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+    )
+    if path is None:
+        pytest.skip("needs Chromium: apt-get install chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
 
 
 @pytest.fixture

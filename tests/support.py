@@ -4,9 +4,11 @@ import io
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -78,6 +80,14 @@ def running(processes):
     return [process for process in processes if runs(process)]
 
 
+def processes_in(folder):
+    """The others whose working directory or command line is in it."""
+    facts = {each: str(each.info) for each in psutil.process_iter(["cwd", "cmdline"])}
+    return running(
+        [each for each, text in facts.items() if str(folder) in text and each.pid != os.getpid()]
+    )
+
+
 def code_blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
 
@@ -134,6 +144,17 @@ class Folder:
         model = read_model_file(self.project, self.project.model_file(name))
         return build_archive(model, self.said.append)
 
+    def build_foreign(self):
+        """echo.mar, by TorchServe's archiver alone."""
+        self.write(
+            "echo.py", "def handle(batch, context):\n    return ['hello'] * len(batch or [])"
+        )
+        self.write("one.yaml", "minWorkers: 1\nmaxWorkers: 1")
+        (temp := self.root / "temp").mkdir()
+        archiver = "torch-model-archiver --model-name echo -v 2 --handler echo.py -c one.yaml"
+        self.shell(archiver, TMPDIR=str(temp))
+        return self.root / "echo.mar"
+
     def archive(self, name):
         return self.project.archive_path(name)
 
@@ -172,6 +193,30 @@ class Folder:
             yield self.server
         finally:
             self.stop()
+
+    @contextmanager
+    def plain_torchserve(self):
+        """TorchServe's own launcher, where servekit can't be imported. Gives its URL and JVM."""
+        port, config = free_port(), self.project.config
+        config.write_text(re.sub(r":808(\d)", lambda n: f":{port + int(n[1])}", config.read_text()))
+        # Stands in front of the installed package, for any process that would import it.
+        blocker = self.write("blocked/servekit/__init__.py", "raise ImportError('not installed')")
+        arguments = "--start --foreground --ncs --ts-config config.properties"
+        with tempfile.TemporaryDirectory() as temp:
+            variables = {"TEMP": temp, "TMPDIR": temp, "PYTHONPATH": str(blocker.parents[1])}
+            launcher = subprocess.Popen(
+                [sys.executable, BIN / "torchserve", *arguments.split()],
+                cwd=self.root,
+                env=ENVIRONMENT | variables,
+                stdout=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+            try:
+                (jvm,) = wait_for(psutil.Process(launcher.pid).children)
+                yield f"http://127.0.0.1:{port}", jvm
+            finally:
+                os.killpg(launcher.pid, signal.SIGKILL)
+                launcher.wait()
 
     @property
     def server(self):

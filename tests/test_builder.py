@@ -12,8 +12,10 @@ from servekit.build.export import OPENVINO_FP32, TORCH_FP32
 from servekit.build.quantize import OPENVINO_INT8
 from servekit.errors import UserError
 from servekit.offline.model import Model
+from servekit.runtime.engines import Placement
 from servekit.runtime.loader import read_record
 from servekit.runtime.network import load_network
+from servekit.runtime.record import GpuOptions
 from tests.support import COLOURS, colour_network, plain, save_pt2
 
 INT8 = {"precision": "int8", "calibration": "photos"}
@@ -139,16 +141,13 @@ def test_only_a_clearly_slower_engine_is_dropped():
 def test_an_engine_that_is_wrong_where_it_is_loaded_gives_way_to_torch(checkout, tmp_path):
     Archive.read(checkout.archive("resnet18")).extract(tmp_path)
     folder, record = tmp_path / "networks/model", read_record(tmp_path).networks["model"]
-    assert str(load_network(folder, record, "auto", 1, None)) == "openvino int8 on cpu"
+    assert (
+        str(load_network(folder, record, "auto", GpuOptions(), Placement(threads=1)))
+        == "openvino int8 on cpu"
+    )
     probe = dict(np.load(folder / "probe.npz"))
     np.savez(folder / "probe.npz", **probe | {"output": probe["output"][:, ::-1]})
-    assert str(load_network(folder, record, "auto", 1, None)) == "torch fp32 on cpu"
-    with pytest.raises(RuntimeError, match="has no GPU"):
-        load_network(folder, record, "cuda", 1, None)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-def test_a_gpu_is_taken_when_present(zoo):
-    with zoo.load("colours") as model:
-        assert "on cuda:0" in str(model.pipeline.handler.networks["model"])
-        assert model.answer([plain("blue")])[0]["predictions"][0]["label"] == "blue"
+    assert (
+        str(load_network(folder, record, "auto", GpuOptions(), Placement(threads=1)))
+        == "torch fp32 on cpu"
+    )

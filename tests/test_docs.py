@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from servekit.build.schema import LimitsSpec, ModelSpec, NetworkSpec, PreprocessSpec
+from servekit.build.schema import GpuSpec, LimitsSpec, ModelSpec, NetworkSpec, PreprocessSpec
 from tests.support import ROOT, code_blocks, free_port
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -54,7 +54,7 @@ def test_the_handler_page(zoo, server):
 
 def test_every_yaml_key_is_documented():
     page = (ROOT / "docs/models.md").read_text()
-    for section in (ModelSpec, NetworkSpec, PreprocessSpec, LimitsSpec):
+    for section in (ModelSpec, NetworkSpec, PreprocessSpec, LimitsSpec, GpuSpec):
         for name, field in section.model_fields.items():
             assert re.search(rf"[`.]{field.alias or name}[`.]", page), name
 

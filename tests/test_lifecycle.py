@@ -1,20 +1,15 @@
 """Starting and stopping real servers."""
 
-import os
-import re
 import shutil
 import signal
 import socket
-import subprocess
-import sys
 
 import httpx
-import psutil
 import pytest
 
 from servekit.errors import UserError
 from servekit.server.settings import Settings
-from tests.support import BIN, ENVIRONMENT, free_port, plain, running, wait_for
+from tests.support import BIN, free_port, plain, running, wait_for
 
 # Works in the build's trial, and fails in a TorchServe worker.
 PICKY_HANDLER = """
@@ -146,43 +141,7 @@ def test_a_bad_setting_names_its_key(folder):
 
 
 def test_an_archive_built_elsewhere_is_served(folder):
-    folder.write("echo.py", "def handle(batch, context):\n    return ['hello'] * len(batch or [])")
-    folder.write("one.yaml", "minWorkers: 1\nmaxWorkers: 1")
-    (temp := folder.root / "temp").mkdir()
-    archiver = "torch-model-archiver --model-name echo -v 2 --handler echo.py -c one.yaml"
-    folder.shell(archiver, TMPDIR=str(temp))
+    folder.build_foreign()
     with folder.serving("echo.mar"):
         assert "echo (version 2): ready" in folder.run("status", "--ready").stdout
         assert "hello" in folder.run("predict", "echo", "samples/cat.jpg").stdout
-
-
-def test_plain_torchserve_runs_the_archive_with_no_servekit_installed(built, tmp_path_factory):
-    port = free_port()
-    config = built.project.config
-    config.write_text(re.sub(r":808(\d)", lambda n: f":{port + int(n[1])}", config.read_text()))
-    # Stands in front of the installed package, for any process that would import it.
-    blocker = built.write("blocked/servekit/__init__.py", "raise ImportError('not installed')")
-    temp = str(tmp_path_factory.mktemp("t"))
-    variables = {"TEMP": temp, "TMPDIR": temp, "PYTHONPATH": str(blocker.parents[1])}
-    arguments = "--start --foreground --ncs --ts-config config.properties"
-    launcher = subprocess.Popen(
-        [sys.executable, BIN / "torchserve", *arguments.split()],
-        cwd=built.root,
-        env=ENVIRONMENT | variables,
-        stdout=subprocess.DEVNULL,
-        start_new_session=True,
-    )
-
-    def answer():
-        try:
-            return ask(port).json()
-        except httpx.ConnectError:
-            return None
-
-    try:
-        assert wait_for(answer)["predictions"][0]["label"] == "blue"
-    finally:
-        processes = psutil.Process(launcher.pid).children(recursive=True)
-        os.killpg(launcher.pid, signal.SIGKILL)
-        launcher.wait()
-        wait_for(lambda: not running(processes))

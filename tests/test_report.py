@@ -1,9 +1,6 @@
 """report.html, in a real browser with no network."""
 
-import shutil
-
 import pytest
-from playwright.sync_api import sync_playwright
 
 from servekit.bench.assembly import assemble
 from servekit.bench.plan import Load, Target
@@ -11,16 +8,6 @@ from servekit.bench.runs import Run, Sample
 from servekit.bench.saving import save
 
 MARKUP = "</code></td><img src=x onerror=alert(1)><script>document.title='taken'</script>"
-BROWSERS = ("chromium", "chromium-browser", "google-chrome")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = next(filter(None, map(shutil.which, BROWSERS)), None)
-    if path is None:
-        pytest.skip("needs Chromium: apt-get install chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
 
 
 def run_of(users, count):

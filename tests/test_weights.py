@@ -13,8 +13,14 @@ from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 from safetensors.torch import save_file
 
+from servekit.archive import Archive
 from servekit.build.samples import sample
 from servekit.errors import UserError
+from servekit.runtime.engines import for_any_batch, open_engine
+from servekit.runtime.engines.checking import Probe, distance
+from servekit.runtime.engines.onnx_engine import OnnxEngine
+from servekit.runtime.loader import read_record
+from servekit.runtime.record import ONNX_FILE
 from tests.support import (
     COLOURS,
     UNIT_PREPROCESS,
@@ -80,6 +86,24 @@ def best_labels(folder, name, colours):
     return [reply["predictions"][0]["label"] for reply in replies]
 
 
+def assert_onnx_copy_agrees(archive, unpacked):
+    """The graph for a GPU, on ONNX Runtime's CPU provider."""
+    Archive.read(archive).extract(unpacked)
+    for name, record in read_record(unpacked).networks.items():
+        graphs = unpacked / "networks" / name
+        copy = for_any_batch(OnnxEngine(graphs / ONNX_FILE, 1, gpu=None), record)
+        (image,) = Probe.read(graphs).inputs
+        batch = np.stack([image[0], image[0] * [1, 0.6, 0.2]]).astype(np.uint8)
+        expected = open_engine(graphs, record, record.reference, 1).run(batch)
+        for output, wanted in zip(copy.run(batch), expected, strict=True):
+            assert output.dtype == wanted.dtype
+            assert distance(output, wanted) < 0.01
+
+
+def test_ocrs_graphs_for_a_gpu_answer_as_those_for_the_cpu(checkout, tmp_path):
+    assert_onnx_copy_agrees(checkout.archive("ocr"), tmp_path)
+
+
 @pytest.mark.parametrize("file", ["weights.safetensors", "checkpoint.pth"])
 def test_a_state_dict_with_an_architecture(folder, file):
     module = sensitive(timm.create_model(SMALL, num_classes=3))
@@ -127,6 +151,7 @@ def test_onnx(folder, batch, channels_last):
     folder.define_colours(network={"weights": "own.onnx"})
     folder.build("colours")
     assert best_labels(folder, "colours", COLOURS) == COLOURS
+    assert_onnx_copy_agrees(folder.archive("colours"), folder.root / "unpacked")
 
     (folder.root / "numbers.data").unlink()
     with pytest.raises(UserError, match=r"numbers\.data\. Copy that too"):

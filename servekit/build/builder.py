@@ -79,6 +79,8 @@ def _stage(inputs: Inputs, stage: Path, old: Archive | None, say: Callable[[str]
         device=spec.device,
         workers=spec.workers,
         threads=spec.threads,
+        shared_engine=spec.shared_engine,
+        gpu=spec.gpu,
         batch_size=spec.batch_size,
         response_timeout=spec.response_timeout,
         tuned_for=spec.tuned_for,

@@ -5,15 +5,13 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
-
 from servekit.build.export import OPENVINO_FP32, first_line
 from servekit.build.model_file import NetworkEntry
 from servekit.build.openvino_graphs import from_torch, save_graph
 from servekit.build.quantize import OPENVINO_INT8, Quantizer
 from servekit.build.recorder import Call, Recorder
 from servekit.runtime.engines import Engine, open_engine
-from servekit.runtime.network import PROBE_FILE, TOLERANCE, distance
+from servekit.runtime.engines.checking import TOLERANCE, Probe, distance
 from servekit.runtime.record import NetworkRecord, Variant
 from servekit.runtime.types import NDArray
 
@@ -67,8 +65,7 @@ def choose_engine(
     for variant in {OPENVINO_FP32, OPENVINO_INT8} - {record.reference, record.tuned}:
         (folder / variant.file).unlink(missing_ok=True)
         (folder / variant.file).with_suffix(".bin").unlink(missing_ok=True)
-    if record.tuned != record.reference:
-        np.savez(folder / PROBE_FILE, *inputs, output=engines[record.tuned].run(*inputs)[0])
+    Probe(list(inputs), engines[record.tuned].run(*inputs)[0]).write(folder)
 
 
 def pick(times: dict[Variant, float], note: Callable[[str], None]) -> Variant:

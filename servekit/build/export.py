@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
+import onnx
 import openvino
 import torch
 
-from servekit.build import paddle
+from servekit.build import onnx_graphs, paddle
 from servekit.build.labels import imagenet_labels, read_labels
 from servekit.build.model_file import NetworkEntry
 from servekit.build.modules import load_module
@@ -17,8 +18,8 @@ from servekit.build.openvino_graphs import save_graph, with_normalisation
 from servekit.build.schema import PreprocessSpec
 from servekit.build.sources import Source
 from servekit.runtime.engines import open_engine
-from servekit.runtime.network import TOLERANCE, distance
-from servekit.runtime.record import LABELS_FILE, NetworkRecord, Preprocess, Variant
+from servekit.runtime.engines.checking import TOLERANCE, distance
+from servekit.runtime.record import LABELS_FILE, ONNX_FILE, NetworkRecord, Preprocess, Variant
 
 TORCH_FP32 = Variant(engine="torch", precision="fp32")
 OPENVINO_FP32 = Variant(engine="openvino", precision="fp32")
@@ -140,6 +141,11 @@ def _convert_paddle(
     except ValueError as error:
         raise entry.error("weights", f"{error}.") from None
     save_graph(graph, folder / OPENVINO_FP32.file)
+    copy = onnx.load(source.path)
+    onnx_graphs.take_pixels(copy, settings.mean, settings.std, bgr=settings.bgr)
+    if settings.role == "recogniser":
+        onnx_graphs.give_best_class(copy)
+    _save_for_gpu(copy, record, folder)
 
 
 def _convert_onnx(entry: NetworkEntry, path: Path, record: NetworkRecord, folder: Path) -> None:
@@ -147,6 +153,16 @@ def _convert_onnx(entry: NetworkEntry, path: Path, record: NetworkRecord, folder
     shape = graph.inputs[0].partial_shape
     _describe_input(entry, [n.get_length() if n.is_static else None for n in shape], record)
     save_graph(with_normalisation(graph, record), folder / OPENVINO_FP32.file)
+    copy = onnx.load(path)
+    if recipe := record.preprocess:
+        onnx_graphs.take_pixels(copy, recipe.mean, recipe.std, record.channels_last)
+    _save_for_gpu(copy, record, folder)
+
+
+def _save_for_gpu(model: onnx.ModelProto, record: NetworkRecord, folder: Path) -> None:
+    # One protobuf holds 2 GB at most.
+    onnx.save(model, folder / ONNX_FILE, save_as_external_data=True, location=f"{ONNX_FILE}.data")
+    record.has_onnx = True
 
 
 def _describe_input(entry: NetworkEntry, shape: Shape, record: NetworkRecord) -> None:

@@ -9,7 +9,14 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from servekit.archive import NAME_PATTERN
-from servekit.build.schema import HardwareSpec, LimitsSpec, ModelSpec, NetworkSpec, PreprocessSpec
+from servekit.build.schema import (
+    GpuSpec,
+    HardwareSpec,
+    LimitsSpec,
+    ModelSpec,
+    NetworkSpec,
+    PreprocessSpec,
+)
 from servekit.errors import UserError
 from servekit.project import Project
 from servekit.runtime.wording import quote, suggest
@@ -18,11 +25,13 @@ from servekit.textfiles import read_text
 Key = tuple[str, ...]
 
 _OUR_KEY_FOR = {"minWorkers": "workers", "maxWorkers": "workers", "deviceType": "device"}
-_SECTIONS: dict[int, type[BaseModel]] = {
-    0: ModelSpec,
-    1: LimitsSpec,
-    2: NetworkSpec,
-    3: PreprocessSpec,
+_SECTIONS: dict[Key, type[BaseModel]] = {
+    (): ModelSpec,
+    ("limits",): LimitsSpec,
+    ("gpu",): GpuSpec,
+    ("tunedFor",): HardwareSpec,
+    ("networks",): NetworkSpec,
+    ("networks", "preprocess"): PreprocessSpec,
 }
 
 
@@ -119,8 +128,7 @@ def _explain(problem: ErrorDetails) -> tuple[Key, str]:
             return key, f"unknown key. Use {_OUR_KEY_FOR[key[-1]]!r}."
         if len(key) == 1 and key[0] in NetworkSpec.model_fields:
             return key, "this key belongs to a network. Indent it under one in `networks`."
-        section = HardwareSpec if key[:-1] == ("tunedFor",) else _SECTIONS[len(key) - 1]
-        fields = section.model_fields
+        fields = _SECTIONS[key[:-1][::2]].model_fields  # a network's own name is left out
         names = [field.alias or name for name, field in fields.items()]
         return key, f"unknown key. {suggest(key[-1], names)}"
     if problem["type"] == "missing":

@@ -13,7 +13,7 @@ from pydantic import (
 )
 
 from servekit.archive import NAME_PATTERN
-from servekit.runtime.record import Device, Hardware, Interpolation, Limits, Precision
+from servekit.runtime.record import Device, GpuOptions, Hardware, Interpolation, Limits, Precision
 
 
 def _lower(value: object) -> object:
@@ -27,6 +27,13 @@ def _count_or(word: str) -> BeforeValidator:
         raise ValueError(f"use {word}, or a whole number from 1")
 
     return BeforeValidator(check)
+
+
+def _switch_or_auto(value: object) -> object:
+    word = _lower(str(value))
+    if word not in ("auto", "true", "false"):
+        raise ValueError("use auto, true or false")
+    return word if word == "auto" else word == "true"
 
 
 def _height_and_width(value: Any) -> object:
@@ -58,6 +65,7 @@ def _digest(text: str) -> str:
 AnyCase = BeforeValidator(_lower)
 Count = Annotated[int, Field(strict=True, ge=1, le=2**31 - 1)]
 CountOrAuto = Annotated[int | Literal["auto"], _count_or("auto")]
+SwitchOrAuto = Annotated[bool | Literal["auto"], BeforeValidator(_switch_or_auto)]
 PerChannel = Annotated[tuple[float, float, float], BeforeValidator(_per_channel)]
 Text = Annotated[str, Field(min_length=1)]
 
@@ -100,6 +108,10 @@ class LimitsSpec(Limits, Section):
     pass
 
 
+class GpuSpec(GpuOptions, Section):
+    pass
+
+
 class HardwareSpec(Hardware, Section):
     pass
 
@@ -114,6 +126,8 @@ class ModelSpec(Section):
     device: Annotated[Device, AnyCase] = "auto"
     workers: CountOrAuto = "auto"
     threads: CountOrAuto = "auto"
+    shared_engine: SwitchOrAuto = Field(default="auto", alias="sharedEngine")
+    gpu: GpuSpec = GpuSpec()
     batch_size: Count = Field(default=1, alias="batchSize")
     max_batch_delay: Count = Field(default=2, alias="maxBatchDelay")
     job_queue_size: Count = Field(default=128, alias="jobQueueSize")

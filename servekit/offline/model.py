@@ -10,8 +10,9 @@ from typing import Any, Self
 from servekit.archive import Archive
 from servekit.errors import UserError
 from servekit.runtime.clock import Clock
+from servekit.runtime.engines import Placement
 from servekit.runtime.errors import RequestError
-from servekit.runtime.loader import load_pipeline, threads_for
+from servekit.runtime.loader import assemble, load_networks, threads_for
 from servekit.runtime.record import EXAMPLE_FILE
 from servekit.runtime.request import Request
 
@@ -28,8 +29,9 @@ class Model:
         try:
             archive.extract(self._folder)
             gpu = None if self.record.device == "cpu" else _first_gpu()
-            threads = threads_for(self.record, workers=1)
-            self.pipeline = load_pipeline(self._folder, self.record, threads, gpu)
+            placement = Placement(threads=threads_for(self.record, workers=1), gpu=gpu)
+            networks = load_networks(self._folder, self.record, placement)
+            self.pipeline = assemble(self._folder, self.record, networks)
         except BaseException:
             self.close()
             raise

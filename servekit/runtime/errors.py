@@ -46,10 +46,21 @@ class OutOfTime(RequestError):
     status = 503
 
 
+class EngineUnavailable(RequestError):
+    """The shared engine has died, and is not back yet."""
+
+    status = 503
+
+
 class HandlerError(RequestError):
     """The handler's own code failed."""
 
     status = 500
+
+
+def quoted_lines(text: str) -> str:
+    """TorchServe obeys worker output such as "[PID]1", so no client's text may start a line."""
+    return "".join(f"\n| {line}" for line in text.splitlines())
 
 
 def attempt(work: Callable[..., T], *arguments: object) -> T | RequestError:
@@ -59,9 +70,7 @@ def attempt(work: Callable[..., T], *arguments: object) -> T | RequestError:
     except RequestError as error:
         return error
     except (Exception, SystemExit) as error:
-        # TorchServe obeys worker output such as "[PID]1", so no client's text may start a line.
-        lines = traceback.format_exc().splitlines()
-        log.error("The handler failed:%s", "".join(f"\n| {line}" for line in lines))
+        log.error("The handler failed:%s", quoted_lines(traceback.format_exc()))
         # The exception's text may hold paths or secrets, so it stays in the log.
         failure = HandlerError(
             f"The handler raised {type(error).__name__}. The server's log has the traceback."

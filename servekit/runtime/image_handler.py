@@ -12,7 +12,7 @@ from PIL.ImageFile import ImageFile
 
 from servekit.runtime import images
 from servekit.runtime.clock import Clock
-from servekit.runtime.errors import RequestError, attempt
+from servekit.runtime.errors import EngineUnavailable, RequestError, attempt
 from servekit.runtime.handler import Handler, Job
 from servekit.runtime.types import NDArray
 
@@ -84,8 +84,8 @@ class ImageHandler(Handler):
         outputs = attempt(self._predict_rows, rows)
         if not isinstance(outputs, RequestError):
             return outputs
-        if len(rows) == 1:
-            return [outputs]
+        if len(rows) == 1 or isinstance(outputs, EngineUnavailable):
+            return [outputs] * len(rows)
         return [self._predict_sparing_others([row])[0] for row in rows]
 
     def _predict_rows(self, rows: list[NDArray]) -> list[Any]:

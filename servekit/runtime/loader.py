@@ -5,13 +5,19 @@ import inspect
 import sys
 import uuid
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from servekit.runtime.cores import available_cores
+from servekit.runtime.engines import Placement
+from servekit.runtime.engines.gpu import why_not_on_gpu
 from servekit.runtime.handler import Handler
 from servekit.runtime.network import Network, load_network
 from servekit.runtime.pipeline import Pipeline
 from servekit.runtime.record import HANDLER_DIR, NETWORKS_DIR, RECORD_FILE, Record, parse_record
+from servekit.runtime.shared.link import Link, SharedEngine
+
+SHARED = ", shared"  # ends a shared network's description
 
 
 def read_record(folder: Path) -> Record:
@@ -24,12 +30,32 @@ def threads_for(record: Record, workers: int) -> int:
     return max(1, available_cores() // workers)
 
 
-def load_pipeline(folder: Path, record: Record, threads: int, gpu: int | None) -> Pipeline:
-    networks = {
-        name: load_network(folder / NETWORKS_DIR / name, network, record.device, threads, gpu)
-        for name, network in record.networks.items()
+def load_networks(folder: Path, record: Record, placement: Placement) -> dict[str, Network]:
+    """In this process."""
+    return {
+        name: load_network(folder / NETWORKS_DIR / name, each, record.device, record.gpu, placement)
+        for name, each in record.networks.items()
     }
-    return assemble(folder, record, networks)
+
+
+def networks_for_worker(
+    folder: Path, record: Record, workers: int, gpu: int | None, timeout: float
+) -> dict[str, Network]:
+    """Its own copies, or those of the engine that it shares with the others on its device."""
+    threads = threads_for(record, workers)
+    gpu = None if record.device == "cpu" else gpu
+    on_gpu = [why_not_on_gpu(each, gpu) is None for each in record.networks.values()]
+    is_shared = any(on_gpu) if record.shared_engine == "auto" else record.shared_engine
+    if not (is_shared and record.networks):
+        return load_networks(folder, record, Placement(threads=threads, gpu=gpu))
+
+    # A GPU gains from one large batch, and a CPU from several small ones side by side.
+    lanes = 1 if all(on_gpu) else max(1, min(workers, available_cores() // threads))
+    link = Link(folder, Placement(threads=threads, lanes=lanes, gpu=gpu), timeout)
+    return {
+        name: Network(name, partial(SharedEngine, link, name), record.networks[name], text + SHARED)
+        for name, text in link.descriptions.items()
+    }
 
 
 def assemble(folder: Path, record: Record, networks: Mapping[str, Network]) -> Pipeline:

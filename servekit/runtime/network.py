@@ -11,15 +11,13 @@ from PIL.Image import Image
 
 from servekit.runtime import fitting
 from servekit.runtime.clock import network_call
-from servekit.runtime.engines import Engine, open_engine
-from servekit.runtime.record import Device, NetworkRecord, Preprocess, Variant
+from servekit.runtime.engines import Engine, Placement, open_engine
+from servekit.runtime.engines.checking import Probe
+from servekit.runtime.engines.gpu import open_on_gpu, why_not_on_gpu
+from servekit.runtime.record import Device, GpuOptions, NetworkRecord, Preprocess, Variant
 from servekit.runtime.types import NDArray
 
 log = logging.getLogger(__name__)
-
-PROBE_FILE = "probe.npz"
-# The most `distance` from the reference that still counts as the same network.
-TOLERANCE = {"fp32": 0.01, "int8": 0.5}
 
 
 class Network:
@@ -68,41 +66,38 @@ class Network:
         return self._preprocess
 
 
-def distance(output: NDArray, expected: NDArray) -> float:
-    """The error relative to how much the expected values vary: 0 is equal, 1 is unrelated."""
-    if output.shape != expected.shape or not np.isfinite(output).all():
-        return float("inf")
-    expected = expected.astype(np.float64)
-    spread = np.linalg.norm(expected - expected.mean()) or np.linalg.norm(expected) or 1.0
-    return float(np.linalg.norm(output - expected) / spread)
-
-
 def load_network(
-    folder: Path, record: NetworkRecord, wanted: Device, threads: int, gpu: int | None
+    folder: Path, record: NetworkRecord, wanted: Device, options: GpuOptions, placement: Placement
 ) -> Network:
-    """`gpu` is the CUDA device that this process may use, if any."""
+    if wanted != "cpu":
+        reason = why_not_on_gpu(record, placement.gpu)
+        if reason is None and placement.gpu is not None:
+            try:
+                engine, text = open_on_gpu(
+                    folder, record, options, placement.threads, placement.gpu
+                )
+                return Network(folder.name, lambda: engine, record, text)
+            except Exception as error:  # each library raises its own
+                if wanted == "cuda" or record.reference.engine == "torch":
+                    raise
+                reason = str(error)
+        if wanted == "cuda":
+            raise RuntimeError(
+                f"The model's YAML says `device: cuda`, but network {folder.name} can't run there: "
+                f"{reason}. Put that right, or use `device: auto`."
+            )
+        if placement.gpu is not None:
+            log.warning("Network %s runs on the CPU and not the GPU: %s.", folder.name, reason)
 
-    def load(variant: Variant, device: str) -> Network:
-        opener = partial(open_engine, folder, record, variant, threads, device)
-        return Network(folder.name, opener, record, f"{variant} on {device}")
+    def load(variant: Variant) -> Network:
+        opener = partial(open_engine, folder, record, variant, placement.threads, placement.lanes)
+        return Network(folder.name, opener, record, f"{variant} on cpu")
 
-    if wanted != "cpu" and gpu is not None and record.reference.engine == "torch":
-        return load(record.reference, f"cuda:{gpu}")
-    if wanted == "cuda":
-        raise RuntimeError(
-            "The model's YAML says `device: cuda`, but this worker has no GPU, or its weights are "
-            "ONNX, which runs on the CPU. Use `device: auto`."
-        )
-    network = load(record.tuned, "cpu")
-    if record.tuned == record.reference or _answers_probe(network, folder, record.tuned):
+    network = load(record.tuned)
+    if record.tuned == record.reference:
+        return network
+    # An archive may be served on another kind of CPU than the one whose build checked it.
+    if Probe.read(folder).is_answered_by(network._engine, record.tuned.precision):
         return network
     log.warning("%s answers wrongly on this CPU; using %s.", record.tuned, record.reference)
-    return load(record.reference, "cpu")
-
-
-def _answers_probe(network: Network, folder: Path, variant: Variant) -> bool:
-    """An archive may be served on another kind of CPU than the one whose build checked it."""
-    with np.load(folder / PROBE_FILE) as probe:
-        output = network(*(probe[name] for name in probe if name != "output"))
-        first = output[0] if isinstance(output, tuple) else output
-        return distance(first, probe["output"]) <= TOLERANCE[variant.precision]
+    return load(record.reference)

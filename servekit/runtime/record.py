@@ -12,6 +12,7 @@ FILES_DIR = "files"
 NETWORKS_DIR = "networks"
 EXAMPLE_FILE = "example"
 LABELS_FILE = "labels.txt"
+ONNX_FILE = "fp32.onnx"
 
 Device = Literal["auto", "cpu", "cuda"]
 Precision = Literal["fp32", "int8"]
@@ -25,6 +26,11 @@ class Limits(BaseModel):
     megapixels: float = Field(default=120, gt=0)
     images: int = Field(default=64, gt=0)
     pages: int = Field(default=50, gt=0)
+
+
+class GpuOptions(BaseModel):
+    half: bool = False
+    graphs: bool = False
 
 
 class Hardware(BaseModel):
@@ -75,6 +81,7 @@ class NetworkRecord(BaseModel):
     fixed_batch: int | None = None  # set when the graph takes only one batch size
     reference: Variant
     tuned: Variant  # what runs on a CPU
+    has_onnx: bool = False  # a copy for ONNX Runtime, on a GPU
     measured: dict[str, Any] = {}
     notes: list[str] = []
 
@@ -91,11 +98,18 @@ class Record(BaseModel):
     device: Device
     workers: int | Literal["auto"]
     threads: int | Literal["auto"]
+    shared_engine: bool | Literal["auto"] = False  # an archive without this key can't share
+    gpu: GpuOptions = GpuOptions()
     batch_size: int
     response_timeout: int
     tuned_for: Hardware | None = None
     networks: dict[str, NetworkRecord]
     built_with: dict[str, str]
+
+    def auto_workers(self, cores: int, gpus: int) -> int:
+        """One for each core, unless each would put a copy of the model on a GPU."""
+        copies_on_gpu = gpus and self.device != "cpu" and self.shared_engine is False
+        return gpus if copies_on_gpu else cores
 
     @property
     def warnings(self) -> list[str]:

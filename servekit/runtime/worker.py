@@ -11,7 +11,7 @@ from ts.service import Service
 from servekit.runtime.clock import Clock
 from servekit.runtime.cores import available_cores
 from servekit.runtime.errors import TooLarge, attempt
-from servekit.runtime.loader import load_pipeline, read_record, threads_for
+from servekit.runtime.loader import assemble, networks_for_worker, read_record, threads_for
 from servekit.runtime.pipeline import Reply, to_json
 from servekit.runtime.record import EXAMPLE_FILE, Record
 from servekit.runtime.request import Part, parse_request
@@ -41,10 +41,17 @@ class Worker:
         folder = Path(context.system_properties["model_dir"])
         record = read_record(folder)
         gpu = context.system_properties["gpu_id"]
-        self._threads = threads_for(record, _worker_count(record, gpu))
+        workers = _worker_count(record, gpu)
+        self._threads = threads_for(record, workers)
         torch.set_num_threads(self._threads)  # it resizes images, whatever the engine
         usable_gpu = gpu if gpu is not None and torch.cuda.is_available() else None
-        self._pipeline = load_pipeline(folder, record, self._threads, usable_gpu)
+        if gpu is not None and usable_gpu is None:
+            log.warning(
+                "TorchServe found a GPU, but torch can't use it. Check torch and the driver."
+            )
+        timeout = record.response_timeout * _SHARE_OF_TIMEOUT
+        networks = networks_for_worker(folder, record, workers, usable_gpu, timeout)
+        self._pipeline = assemble(folder, record, networks)
         self._pipeline.warm_up((folder / EXAMPLE_FILE).read_bytes())
         for name, network in self._pipeline.handler.networks.items():
             log.info("Network %s: %s, threads: %d", name, network, self._threads)
@@ -90,11 +97,13 @@ def _reply_too_large(size: int) -> Reply:
 
 
 def _worker_count(record: Record, gpu: int | None) -> int:
-    """TorchServe doesn't tell a worker how many there are, so follow its own rule."""
+    """TorchServe doesn't tell a worker how many there are, so follow the rule that set it."""
     if record.workers != "auto":
         return record.workers
-    configured = int(os.environ.get("SERVEKIT_DEFAULT_WORKERS", 0))
-    return configured or (gpu is not None and torch.cuda.device_count()) or available_cores()
+    cores, gpus = available_cores(), 0 if gpu is None else torch.cuda.device_count()
+    if (configured := os.environ.get("SERVEKIT_DEFAULT_WORKERS")) is None:  # plain TorchServe
+        return gpus or cores
+    return int(configured) or record.auto_workers(cores, gpus)
 
 
 def _adapt_torchserve() -> None:

@@ -17,6 +17,7 @@ from pydantic import BaseModel
 
 from servekit.archive import Archive
 from servekit.errors import UserError
+from servekit.hardware import this_machine
 from servekit.project import Project
 from servekit.runtime.wording import suggest
 from servekit.server.client import Client, Unreachable
@@ -27,6 +28,7 @@ from servekit.server.settings import Settings
 # Workers' sockets lie in the temp folder, and a socket's path can't pass about 100 bytes.
 _MAX_TEMP_PATH = 80
 _STOP_SECONDS = 10
+_EXEC_SECONDS = 0.5  # a process shows no command line while it is starting one
 _DEFAULT_RESPONSE_TIMEOUT = 120  # TorchServe's
 _QUEUE_SECONDS = 30  # which that timeout leaves out
 
@@ -153,7 +155,10 @@ class Server:
         # The temp folder's name is unique, which a process id is not.
         with suppress(psutil.Error):
             process = psutil.Process(self.state.pid)
-            if f"-Djava.io.tmpdir={self.state.temp}" in process.cmdline():
+            deadline = time.monotonic() + _EXEC_SECONDS
+            while not (command := process.cmdline()) and time.monotonic() < deadline:
+                time.sleep(0.01)
+            if f"-Djava.io.tmpdir={self.state.temp}" in command:
                 return process
         return None
 
@@ -186,6 +191,7 @@ def _spawn(project: Project, archives: Sequence[Archive], settings: Settings, te
         if example := archive.example():
             _example_file(temp, archive.name).write_bytes(example)
     settings.properties["load_models"] = ",".join(f"{each.name}.mar" for each in archives)
+    settings.resolve_auto_workers(archives, this_machine())
     settings.write(config := temp / "config.properties")
     command = java_command(settings, config, store, temp)
     logs = Logs(project)

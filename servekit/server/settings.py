@@ -2,14 +2,19 @@
 
 import errno
 import ipaddress
+import json
 import socket
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import javaproperties
 
+from servekit.archive import Archive
 from servekit.errors import UserError
+from servekit.runtime.record import Hardware
+from servekit.runtime.types import Json
 from servekit.textfiles import read_text
 
 # Each with TorchServe's default.
@@ -107,6 +112,30 @@ class Settings:
                         f"Port {port} ({listener}) is taken. Stop what listens there, or choose "
                         f"another with {fix}."
                     ) from None
+
+    def per_model(self) -> Json:
+        """The key `models`: settings by model and version, which an archive's own outrank."""
+        try:
+            models = json.loads(self.properties.get("models") or "{}")
+            return {
+                name: {v: dict(keys) for v, keys in each.items()} for name, each in models.items()
+            }
+        except (ValueError, TypeError, AttributeError):
+            raise UserError(
+                f'{self.path}: write models as JSON: {{"NAME": {{"1.0": {{"batchSize": 4}}}}}}.'
+            ) from None
+
+    def resolve_auto_workers(self, archives: Sequence[Archive], machine: Hardware) -> None:
+        """With GPUs, TorchServe's own default is a worker for each, which would leave them idle."""
+        if not machine.gpus or self.number("default_workers_per_model", 0):
+            return
+        models = self.per_model()
+        for archive in archives:
+            if archive.record and archive.record.workers == "auto":
+                count = archive.record.auto_workers(machine.cores, len(machine.gpus))
+                keys = models.setdefault(archive.name, {}).setdefault(archive.version, {})
+                keys.setdefault("maxWorkers", keys.setdefault("minWorkers", count))
+        self.properties["models"] = json.dumps(models)
 
     def write(self, path: Path) -> None:
         path.write_text(javaproperties.dumps(self.properties, timestamp=False), encoding="latin-1")

@@ -20,6 +20,7 @@ from servekit.bench.tuning.space import Candidate
 from servekit.bench.tuning.subject import Subject
 from servekit.errors import UserError
 from servekit.project import Project
+from servekit.runtime.loader import SHARED
 from servekit.runtime.types import Json
 from servekit.server.memory import memory_mib
 from servekit.server.process import Server
@@ -58,7 +59,7 @@ class Rig:
         self._folder = folder
         self._images = images
         self._served: dict[Candidate, Served] = {}
-        self._worker_mib = 0.0
+        self._worker_mib = {False: 0.0, True: 0.0}  # by whether the engine is shared
         self.start_seconds: dict[Candidate, float] = {}
         self.traffic: Target | None = None  # what every candidate is sent
 
@@ -81,7 +82,8 @@ class Rig:
     def serve(self, candidate: Candidate, patience: float) -> Served:
         """Idle servers cost only memory, so others stay up where there is enough."""
         if candidate not in self._served:
-            began, needed = time.monotonic(), self._worker_mib * candidate.workers
+            began = time.monotonic()
+            needed = self._worker_mib[candidate.shared_engine] * candidate.workers
             if _MEMORY_MARGIN * needed > _available_mib():
                 self.keep([])
             if needed > (free := _available_mib()):
@@ -119,7 +121,7 @@ class Rig:
     def memory_mib(self, candidate: Candidate) -> float:
         served = self._served[candidate]
         own = [memory_mib([pid], shared=False) for pid in served.worker_pids]
-        self._worker_mib = min(own)
+        self._worker_mib[candidate.shared_engine] = min(own)
         return memory_mib(served.server.process_ids())
 
     def _start(self, candidate: Candidate, patience: float) -> Served:
@@ -180,7 +182,8 @@ def _read_back(target: Target, candidate: Candidate) -> Json:
         raise UserError("The server did not report its settings.")
     wanted = {"workers": candidate.workers, "batchSize": candidate.batch_size}
     if "threads" in live:  # only our workers tell
-        wanted["threads"] = candidate.threads
+        live["sharedEngine"] = any(text.endswith(SHARED) for text in live["engines"].values())
+        wanted |= {"threads": candidate.threads, "sharedEngine": candidate.shared_engine}
     if candidate.delay_ms:
         wanted["maxBatchDelay"] = candidate.delay_ms
     for key, value in wanted.items():

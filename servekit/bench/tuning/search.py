@@ -3,18 +3,19 @@
 import math
 import random
 from collections.abc import Collection, Sequence
-from statistics import geometric_mean
+from statistics import mean, variance
 from typing import Protocol
 
 from servekit.bench.tuning.journal import Trial
 from servekit.bench.tuning.space import Candidate, Layout, Space
 
 # Shares of the search's time, by which each stage must end.
-_OPENING_ENDS, _SCREENING_ENDS = 0.5, 0.75
+_OPENING_ENDS, _SCREENING_ENDS = 0.45, 0.7
 # Shares of the best score.
-_CLEAR_LOSER, _CONTENDER, _STILL_IN, _EQUAL = 0.7, 0.85, 0.9, 0.975
+_CLEAR_LOSER, _CONTENDER, _EQUAL = 0.7, 0.8, 0.975
 _SAME_MEMORY = 1.1
-_FINALISTS, _ROUNDS = 4, 5
+_FINALISTS, _ROUNDS = 5, 10
+_STANDARD_ERRORS = 1.5  # a finalist this far below the leader's equals is dropped
 _LONGEST_OPENING_BATCH_SECONDS = 2
 
 
@@ -136,16 +137,24 @@ class Search:
                 break
             for candidate in self._rng.sample(waiting, len(waiting)):
                 self._lab.measure(candidate, number)
-            scores = {each: self._mean(each, number) for each in scores if each in self._screened()}
+            left = [each for each in scores if each in self._screened()]
+            scores = {each: math.exp(mean(self._log_scores(each, number))) for each in left}
             if not scores:
                 return self._play_finals()  # among the next best
-            least = (_STILL_IN if number > 1 else _CLEAR_LOSER) * max(scores.values())
+            least = self._share_to_stay(list(scores), number) * max(scores.values())
             scores = {each: score for each, score in scores.items() if score >= least}
         return scores
 
-    def _mean(self, candidate: Candidate, rounds: int) -> float:
+    def _share_to_stay(self, finalists: Sequence[Candidate], rounds: int) -> float:
+        """The noisier the machine, the further behind a finalist may be."""
+        if rounds < 2:
+            return _CLEAR_LOSER
+        noise = mean(variance(self._log_scores(each, rounds)) for each in finalists)
+        return _EQUAL * math.exp(-_STANDARD_ERRORS * math.sqrt(2 * noise / rounds))
+
+    def _log_scores(self, candidate: Candidate, rounds: int) -> list[float]:
         trials = [trial for trial in self._lab.trials if trial.candidate == candidate]
-        return geometric_mean(trial.score for trial in trials if 0 < trial.round <= rounds)
+        return [math.log(trial.score) for trial in trials if 0 < trial.round <= rounds]
 
     def _leanest(self, candidates: Sequence[Candidate]) -> Candidate:
         memory = {t.candidate: t.memory_mib or 0 for t in self._lab.trials if not t.round}

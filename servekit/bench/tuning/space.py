@@ -13,15 +13,17 @@ _GPU_BATCHES = (*_CPU_BATCHES, 64, 128)
 
 
 class Layout(NamedTuple):
-    """How the cores are shared out."""
+    """The processes, and their threads."""
 
     workers: int
     threads: int
+    shared_engine: bool = False
 
 
 class Candidate(BaseModel, frozen=True):
     workers: int
     threads: int
+    shared_engine: bool = False
     batch_size: int
     delay_ms: int  # 0 with batches of 1, which never wait
 
@@ -32,13 +34,14 @@ class Candidate(BaseModel, frozen=True):
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.workers, self.threads)
+        return Layout(self.workers, self.threads, self.shared_engine)
 
     def __str__(self) -> str:
         workers = f"{self.workers} worker{'s' * (self.workers > 1)}"
         threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
         delay = f", delay {self.delay_ms} ms" * (self.batch_size > 1)
-        return f"{workers} x {threads}, batch {self.batch_size}{delay}"
+        shared = ", shared engine" * self.shared_engine
+        return f"{workers} x {threads}{shared}, batch {self.batch_size}{delay}"
 
 
 @dataclass(frozen=True)
@@ -47,13 +50,17 @@ class Space:
     batch_sizes: Sequence[int]
 
     @classmethod
-    def for_machine(cls, cores: int, has_gpu: bool = False) -> "Space":
+    def for_machine(cls, cores: int, has_gpu: bool = False, may_share: bool = False) -> "Space":
         fewer = [cores >> halvings for halvings in range(cores.bit_length())]
         every_core = [Layout(workers, cores // workers) for workers in fewer]
         # More workers than cores suit a handler that waits; idle cores, one that can't scale.
         others = [Layout(workers, 1) for workers in (cores * 3 // 2, 2 * cores, *fewer)]
-        layouts = dict.fromkeys([*every_core[:2], others[0], *every_core[2:], *others[1:]])
-        return cls(list(layouts), _GPU_BATCHES if has_gpu else _CPU_BATCHES)
+        counts = [cores, 2 * cores, *fewer[1:3] * has_gpu] * may_share
+        shared = [Layout(workers, 1, shared_engine=True) for workers in counts]
+        if has_gpu:  # where each private worker is a copy on it
+            return cls(list(dict.fromkeys([*shared, *others[:1:-1]])), _GPU_BATCHES)
+        layouts = [*every_core[:2], others[0], *shared, *every_core[2:], *others[1:]]
+        return cls(list(dict.fromkeys(layouts)), _CPU_BATCHES)
 
     def grid(self) -> list[Candidate]:
         points = (

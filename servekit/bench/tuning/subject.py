@@ -4,19 +4,19 @@ import json
 import os
 import shutil
 import zipfile
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
 
 from servekit.archive import MANIFEST_FILE, Archive
-from servekit.bench.tuning.space import DELAYS_MS, Candidate, Layout
+from servekit.bench.tuning.space import DELAYS_MS, Candidate, Layout, Space
 from servekit.build.model_file import ModelFile, read_model_file
 from servekit.errors import UserError
 from servekit.hardware import this_machine
 from servekit.project import Project
-from servekit.runtime.record import RECORD_FILE, Hardware
+from servekit.runtime.engines.gpu import why_not_on_gpu
+from servekit.runtime.record import RECORD_FILE, Hardware, Record
 from servekit.runtime.types import Json
 from servekit.server.settings import Settings
 
@@ -28,49 +28,61 @@ _TORCHSERVE_DELAY_MS = 100
 class Subject:
     archive: Archive
     file: ModelFile | None  # None where there is only the archive
+    record: Record | None  # the archive's, with the YAML's settings; None if built elsewhere
     config: Json  # TorchServe's settings for it
     hardware: Hardware
-    auto_workers: int
+    default_workers: int  # the server's, or 0
 
     @classmethod
     def find(cls, project: Project, model: str) -> "Subject":
         archive = Archive.read(project.archive_path(model))
-        server, hardware = Settings.read(project.config), this_machine()
-        file = None
+        server, record, file = Settings.read(project.config), archive.record, None
         is_in_store = archive.path.resolve() == (project.store / f"{archive.name}.mar").resolve()
-        if archive.record and is_in_store and archive.name in project.model_names():
+        if record and is_in_store and archive.name in project.model_names():
+            # The YAML may be ahead of the archive, and its settings are the ones to beat.
             file = read_model_file(project, project.model_file(archive.name))
-        # The YAML may be ahead of the archive, and its settings are the ones to beat.
+            keys = {"workers", "threads", "shared_engine"} & record.model_fields_set
+            record = record.model_copy(update=file.spec.model_dump(include=keys))
         own = file.spec.torchserve_settings() if file else _packed_config(archive)
         config = _server_config(server, archive) | own
-        configured = server.number("default_workers_per_model", 0)
-        auto_workers = configured or len(hardware.gpus) or hardware.cores
-        return cls(archive, file, config, hardware, auto_workers)
+        default_workers = server.number("default_workers_per_model", 0)
+        return cls(archive, file, record, config, this_machine(), default_workers)
+
+    @property
+    def space(self) -> Space:
+        """`sharedEngine: false` is how a model with state opts out, so it is never overruled."""
+        may_share = bool(self.record and self.record.networks and self.record.shared_engine)
+        return Space.for_machine(self.hardware.cores, self._is_on_gpu, may_share)
 
     @property
     def current(self) -> Candidate:
-        workers = self._number("minWorkers", 0)
+        record, workers = self.record, self._number("minWorkers", 0)
         if not 0 < workers <= self._number("maxWorkers", 0):
-            workers = self.auto_workers
-        if ours := (self.file.spec if self.file else self.archive.record):
-            threads = self._auto_threads(workers) if ours.threads == "auto" else ours.threads
+            workers = self._auto_workers(record)
+        if record:
+            threads = self._auto_threads(workers) if record.threads == "auto" else record.threads
         else:
             inherited = os.environ.get("OMP_NUM_THREADS", "")
             threads = max(1, int(inherited)) if inherited.isdecimal() else 1
+        layout = Layout(workers, threads, self._is_shared)
         delay = self._number("maxBatchDelay", _TORCHSERVE_DELAY_MS)
-        return Candidate.of(Layout(workers, threads), self._number("batchSize", 1), delay)
+        return Candidate.of(layout, self._number("batchSize", 1), delay)
 
     def keys_for(self, winner: Candidate, queue_size: int) -> Json:
         """What to set: in the model's YAML, or in a foreign archive's model-config.yaml."""
-        if self.archive.record is None:
+        if (record := self.record) is None:
             return _torchserve_keys(winner, queue_size)
-        ours = self.file.spec if self.file else self.archive.record
-        keys: Json = {"batchSize": winner.batch_size}
+        keys: Json = {}
+        if winner.shared_engine != self._is_shared:
+            is_default = winner.shared_engine == self._is_on_gpu
+            keys["sharedEngine"] = "auto" if is_default else winner.shared_engine
+            record = record.model_copy(update={"shared_engine": keys["sharedEngine"]})
         # `auto` stays where it already means the winner, so that it still follows the machine.
-        if not (ours.threads == "auto" and winner.threads == self._auto_threads(winner.workers)):
-            keys = {"threads": winner.threads} | keys
-        if not (ours.workers == "auto" and winner.workers == self.auto_workers):
-            keys = {"workers": winner.workers} | keys
+        if record.workers != "auto" or winner.workers != self._auto_workers(record):
+            keys["workers"] = winner.workers
+        if record.threads != "auto" or winner.threads != self._auto_threads(winner.workers):
+            keys["threads"] = winner.threads
+        keys["batchSize"] = winner.batch_size
         if winner.batch_size > 1:
             keys["maxBatchDelay"] = winner.delay_ms
         return keys | {"jobQueueSize": queue_size, "tunedFor": self.hardware.model_dump()}
@@ -84,7 +96,7 @@ class Subject:
                 MANIFEST_FILE: json.dumps(manifest),
                 config_file: yaml.safe_dump(self.config | _torchserve_keys(candidate, queue_size)),
             }
-            if record := self.archive.record:
+            if record := self.record:
                 settings = candidate.layout._asdict() | {"batch_size": candidate.batch_size}
                 changed[RECORD_FILE] = record.model_copy(update=settings).model_dump_json()
             for name, text in changed.items():
@@ -98,6 +110,25 @@ class Subject:
                     ):
                         shutil.copyfileobj(a, b)
         return Archive.read(path)
+
+    @property
+    def _is_on_gpu(self) -> bool:
+        if not (self.hardware.gpus and self.record):
+            return bool(self.hardware.gpus)
+        networks = self.record.networks.values()
+        return self.record.device != "cpu" and any(not why_not_on_gpu(n, 0) for n in networks)
+
+    @property
+    def _is_shared(self) -> bool:
+        if not (self.record and self.record.networks):
+            return False
+        return self._is_on_gpu if self.record.shared_engine == "auto" else self.record.shared_engine
+
+    def _auto_workers(self, record: Record | None) -> int:
+        cores, gpus = self.hardware.cores, len(self.hardware.gpus)
+        return self.default_workers or (
+            record.auto_workers(cores, gpus) if record else gpus or cores
+        )
 
     def _auto_threads(self, workers: int) -> int:
         return max(1, self.hardware.cores // workers)
@@ -135,6 +166,5 @@ def _server_config(server: Settings, archive: Archive) -> Json:
         f"{kind}Timeout": server.number(f"default_{kind}_timeout", 120)
         for kind in ("response", "startup")
     }
-    with suppress(LookupError, ValueError, TypeError):
-        config |= json.loads(server.properties["models"])[archive.name][archive.version]
-    return config
+    own: Json = server.per_model().get(archive.name, {}).get(archive.version, {})
+    return config | own

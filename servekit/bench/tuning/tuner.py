@@ -22,7 +22,7 @@ from servekit.bench.tuning.proof import Proof, Side
 from servekit.bench.tuning.queue_size import queue_size
 from servekit.bench.tuning.rig import Failed, Rig
 from servekit.bench.tuning.search import Search
-from servekit.bench.tuning.space import Candidate, Space
+from servekit.bench.tuning.space import Candidate
 from servekit.bench.tuning.subject import Subject
 from servekit.build.fingerprint import digest
 from servekit.errors import UserError
@@ -77,11 +77,10 @@ class Tuner:
         return outcome, folder
 
     def _search_and_prove(self, seed: int) -> tuple[Proof, list[Side]]:
-        lab, current, hardware = self._lab, self.subject.current, self.subject.hardware
-        space = Space.for_machine(hardware.cores, bool(hardware.gpus))
+        lab, current = self._lab, self.subject.current
         share = _P99_SEARCH_SHARE if self.aim.p99_ms else _SEARCH_SHARE
         seconds = share * self.aim.budget_seconds - _PROOF_EXTRA_SECONDS
-        search = Search(lab, space, current, seconds, seed)
+        search = Search(lab, self.subject.space, current, seconds, seed)
         record = self.subject.archive.record
         proof = Proof(lab, record.networks if record else (), self._on_proof_run)
         while winner := search.find_winner():

@@ -1,7 +1,10 @@
 """Engines run a network's graph. Each imports its library only when it is opened."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
+
+from pydantic import BaseModel
 
 from servekit.runtime.record import NetworkRecord, Variant
 from servekit.runtime.types import NDArray
@@ -12,20 +15,34 @@ class Engine(Protocol):
         """Batches in, batches out. With `preprocess` in its record, a network takes uint8 NHWC."""
 
 
+class Placement(BaseModel, frozen=True):
+    """What a process may use for its networks."""
+
+    threads: int  # for one call on the CPU
+    lanes: int = 1  # how many threads may call at once
+    gpu: int | None = None
+
+
 def open_engine(
-    folder: Path, record: NetworkRecord, variant: Variant, threads: int, device: str = "cpu"
+    folder: Path, record: NetworkRecord, variant: Variant, threads: int, lanes: int = 1
 ) -> Engine:
-    engine: Engine
+    """On the CPU."""
     if variant.engine == "torch":
         from servekit.runtime.engines.torch_engine import TorchEngine
 
-        engine = TorchEngine(folder / variant.file, record, threads, device)
-    else:
-        from servekit.runtime.engines.openvino_engine import OpenVinoEngine
+        return for_any_batch(TorchEngine(folder / variant.file, record, threads), record)
+    from servekit.runtime.engines.openvino_engine import OpenVinoEngine
 
-        engine = OpenVinoEngine(folder / variant.file, threads)
-    if record.fixed_batch:
-        from servekit.runtime.engines.fixed_batch import FixedBatch
+    return for_any_batch(OpenVinoEngine(folder / variant.file, threads, lanes), record)
 
-        return FixedBatch(engine, record.fixed_batch)
-    return engine
+
+def for_any_batch(engine: Engine, record: NetworkRecord) -> Engine:
+    from servekit.runtime.engines.fixed_batch import FixedBatch
+
+    return FixedBatch(engine, record.fixed_batch) if record.fixed_batch else engine
+
+
+def rows_in(arrays: Sequence[NDArray]) -> int | None:
+    """The length of their first axis, if they agree on one."""
+    lengths = {len(array) if array.ndim else None for array in arrays}
+    return lengths.pop() if len(lengths) == 1 else None

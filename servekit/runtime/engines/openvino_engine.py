@@ -1,5 +1,6 @@
 """OpenVINO on the CPU. The build has put normalisation inside the graph."""
 
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -9,17 +10,22 @@ from servekit.runtime.types import NDArray
 
 
 class OpenVinoEngine:
-    def __init__(self, path: Path, threads: int) -> None:
+    def __init__(self, path: Path, threads: int, lanes: int) -> None:
         settings = {
-            "INFERENCE_NUM_THREADS": threads,
-            "NUM_STREAMS": 1,
+            "INFERENCE_NUM_THREADS": threads * lanes,
+            "NUM_STREAMS": lanes,  # which share one copy of the weights
             # Left alone, newer CPUs quietly compute in bfloat16.
             "INFERENCE_PRECISION_HINT": "f32",
             # Every worker would pin itself to the same first core.
             "ENABLE_CPU_PINNING": False,
         }
-        self._request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+        if lanes > 1:
+            settings["ENABLE_HYPER_THREADING"] = True  # as the count of cores includes them
+        self._model = openvino.Core().compile_model(path, "CPU", settings)
+        self._own = threading.local()
 
     def run(self, *inputs: NDArray) -> list[NDArray]:
         batches = [np.ascontiguousarray(batch) for batch in inputs]
-        return list(self._request.infer(batches, share_inputs=True).to_tuple())
+        if not hasattr(self._own, "request"):
+            self._own.request = self._model.create_infer_request()
+        return list(self._own.request.infer(batches, share_inputs=True).to_tuple())

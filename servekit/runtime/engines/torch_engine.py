@@ -1,4 +1,4 @@
-"""An exported torch program on the CPU or CUDA: the reference that other engines must match."""
+"""An exported torch program: the reference that other engines must match."""
 
 from pathlib import Path
 
@@ -12,21 +12,26 @@ from servekit.runtime.types import NDArray
 
 
 class TorchEngine:
-    def __init__(self, path: Path, record: NetworkRecord, threads: int, device: str) -> None:
+    def __init__(
+        self, path: Path, record: NetworkRecord, threads: int, device: str = "cpu"
+    ) -> None:
         torch.set_num_threads(threads)
         self._module = move_to_device_pass(torch.export.load(path), device).module()
         self._record = record
-        self._device = device
+        self._layout = torch.contiguous_format
         if record.preprocess:
             self._mean = torch.tensor(record.preprocess.mean, device=device) * 255
             self._std = torch.tensor(record.preprocess.std, device=device) * 255
 
     @torch.inference_mode()
     def run(self, *inputs: NDArray) -> list[NDArray]:
-        tensors = [torch.tensor(np.ascontiguousarray(each), device=self._device) for each in inputs]
+        tensors = [torch.tensor(np.ascontiguousarray(each)) for each in inputs]
+        return [output.numpy() for output in self._forward(tensors)]
+
+    def _forward(self, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+        first, *others = tensors
         if self._record.preprocess:
-            pixels = (tensors[0] - self._mean) / self._std
-            tensors[0] = (
-                pixels if self._record.channels_last else pixels.permute(0, 3, 1, 2).contiguous()
-            )
-        return [output.cpu().numpy() for output in tree_leaves(self._module(*tensors))]
+            first = (first - self._mean) / self._std
+            if not self._record.channels_last:
+                first = first.permute(0, 3, 1, 2).contiguous(memory_format=self._layout)
+        return list(tree_leaves(self._module(first, *others)))

@@ -1,0 +1,56 @@
+"""Hold a model's shared engine against private copies, under real TorchServe.
+
+    .venv/bin/python scripts/sharing_benchmark.py MODEL WORKERS [IMAGES]
+
+Memory is each server's total PSS while it runs alone, after load. Throughput comes from
+interleaved runs of the two. Both have one thread a worker, and the model's own batch settings.
+"""
+
+import random
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+
+from servekit.bench.stats import mean_interval, paired_ratio
+from servekit.bench.tuning.rig import Rig
+from servekit.bench.tuning.scoring import saturating, smooth_throughput
+from servekit.bench.tuning.space import Candidate, Layout
+from servekit.bench.tuning.subject import Subject
+from servekit.bench.wording import bounds, number
+from servekit.project import Project
+
+ROUNDS, SECONDS, WARM_UP, PATIENCE = 12, 5, 1.5, 600
+
+
+def main(model: str, workers: int, images: Path | None) -> None:
+    subject = Subject.find(Project(), model)
+    batching = subject.current.batch_size, subject.current.delay_ms
+    private, shared = sides = [
+        Candidate.of(Layout(workers, 1, on), *batching) for on in (False, True)
+    ]
+    load = saturating(private)
+    speeds: dict[Candidate, list[float]] = {side: [] for side in sides}
+    with tempfile.TemporaryDirectory() as temp, Rig(Project(), subject, Path(temp), images) as rig:
+        for side in sides:
+            rig.keep([])
+            server = rig.serve(side, PATIENCE).server
+            rig.run(side, load, 2 * SECONDS, WARM_UP, seed=0)
+            pss = [psutil.Process(pid).memory_full_info().pss >> 20 for pid in server.process_ids()]
+            print(f"{side}: {sum(pss):,} MiB of PSS, by process {pss}", flush=True)
+        rig.serve(private, PATIENCE)
+        rig.run(private, load, 2 * SECONDS, WARM_UP, seed=0)
+        for seed in range(ROUNDS):
+            for side in random.sample(sides, 2):
+                speeds[side].append(smooth_throughput(rig.run(side, load, SECONDS, WARM_UP, seed)))
+    for side, each in speeds.items():
+        print(f"{side}: {number((speed := mean_interval(each)).value)} images/s ({bounds(speed)})")
+    ratio = paired_ratio(speeds[shared], speeds[private])
+    print(f"Shared over private: {number(ratio.value)} ({bounds(ratio)})")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) not in (3, 4) or not sys.argv[2].isdecimal():
+        sys.exit(__doc__)
+    main(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]) if sys.argv[3:] else None)

@@ -1,0 +1,54 @@
+"""Which networks can run on a GPU here, and opening them on it."""
+
+from pathlib import Path
+
+from servekit.runtime.engines import Engine, for_any_batch
+from servekit.runtime.engines.checking import PROBE_FILE, Probe
+from servekit.runtime.engines.halving import Halving
+from servekit.runtime.record import ONNX_FILE, GpuOptions, NetworkRecord
+
+
+def why_not_on_gpu(record: NetworkRecord, gpu: int | None) -> str | None:
+    if gpu is None:
+        return "this process has no GPU"
+    if record.reference.engine == "torch":
+        return None
+    if not record.has_onnx:
+        return "the archive has no ONNX copy of it"
+    try:
+        import onnxruntime
+
+        from servekit.runtime.engines.onnx_engine import CUDA_PROVIDER
+
+        if CUDA_PROVIDER in onnxruntime.get_available_providers():
+            return None
+    except ImportError:
+        pass
+    return "ONNX weights need the package onnxruntime-gpu for that"
+
+
+def open_on_gpu(
+    folder: Path, record: NetworkRecord, options: GpuOptions, threads: int, gpu: int
+) -> tuple[Engine, str]:
+    """The engine, and its description."""
+    device = f"cuda:{gpu}"
+    if record.reference.engine != "torch":
+        from servekit.runtime.engines.onnx_engine import OnnxEngine
+
+        engine = for_any_batch(OnnxEngine(folder / ONNX_FILE, threads, gpu), record)
+        # The probe's answer may be int8's, and a GPU may compute in TF32.
+        precision = "int8" if record.tuned.precision == "int8" else "half"
+        if not Probe.read(folder).is_answered_by(engine, precision):
+            raise RuntimeError("ONNX Runtime does not give the answer that the build got")
+        return Halving(engine), f"onnxruntime fp32 on {device}"
+
+    from servekit.runtime.engines.cuda_engine import CudaEngine
+
+    cuda = CudaEngine(folder / record.reference.file, record, threads, device)
+    features = []
+    if (folder / PROBE_FILE).exists():  # an older archive may have none
+        example = Probe.read(folder).inputs
+        if size := record.fixed_batch:
+            example = [batch.take(range(size), axis=0, mode="wrap") for batch in example]
+        features = cuda.speed_up(options, example)
+    return Halving(for_any_batch(cuda, record)), ", ".join([f"torch fp32 on {device}", *features])

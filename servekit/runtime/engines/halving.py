@@ -1,0 +1,37 @@
+"""A batch that runs out of memory, run again in halves."""
+
+import logging
+import time
+
+import numpy as np
+
+from servekit.runtime.engines import Engine, rows_in
+from servekit.runtime.types import NDArray
+
+log = logging.getLogger(__name__)
+
+# Failing is slow, so a size that failed is avoided; but memory may come free, so not for ever.
+_REMEMBER_SECONDS = 60
+
+
+class Halving:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._too_many_bytes = 0
+        self._forget_at = 0.0
+
+    def run(self, *inputs: NDArray) -> list[NDArray]:
+        rows, size = rows_in(inputs) or 1, sum(each.nbytes for each in inputs)
+        if rows == 1:
+            return self._engine.run(*inputs)
+        if size < self._too_many_bytes or time.monotonic() > self._forget_at:
+            try:
+                return self._engine.run(*inputs)
+            except MemoryError:
+                log.warning("Out of memory for a batch of %d, so halving it.", rows)
+                self._too_many_bytes, self._forget_at = size, time.monotonic() + _REMEMBER_SECONDS
+        halves = (slice(rows // 2), slice(rows // 2, rows))
+        pieces = [self.run(*(batch[half] for batch in inputs)) for half in halves]
+        if [rows_in(piece) for piece in pieces] != [rows // 2, rows - rows // 2]:
+            raise MemoryError("Out of memory, and this network's batches can't be split.")
+        return [np.concatenate(output) for output in zip(*pieces, strict=True)]

@@ -1,0 +1,37 @@
+"""ONNX Runtime, which puts ONNX weights on a GPU. The build has put normalisation in the graph."""
+
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from servekit.runtime.types import NDArray
+
+CUDA_PROVIDER = "CUDAExecutionProvider"
+_OUT_OF_MEMORY = ("failed to allocate memory", "out of memory", "alloc_failed")
+
+
+class OnnxEngine:
+    def __init__(self, path: Path, threads: int, gpu: int | None) -> None:
+        """With no `gpu` it runs on the CPU, for tests."""
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        provider: tuple[str, dict[str, object]] = "CPUExecutionProvider", {}
+        if gpu is not None:
+            onnxruntime.preload_dlls()  # the CUDA libraries that torch installed
+            # The default times every algorithm for each new shape, and OCR has many.
+            provider = CUDA_PROVIDER, {"device_id": gpu, "cudnn_conv_algo_search": "HEURISTIC"}
+        self._session = onnxruntime.InferenceSession(str(path), options, providers=[provider])
+        self._session.disable_fallback()  # it would move to the CPU after an error
+        if provider[0] not in self._session.get_providers():
+            raise RuntimeError("ONNX Runtime could not start CUDA; its build must match torch's")
+        self._names = [each.name for each in self._session.get_inputs()]
+
+    def run(self, *inputs: NDArray) -> list[NDArray]:
+        feed = dict(zip(self._names, map(np.ascontiguousarray, inputs), strict=True))
+        try:
+            return list(self._session.run(None, feed))
+        except Exception as error:  # it has no class for this
+            if any(sign in str(error).lower() for sign in _OUT_OF_MEMORY):
+                raise MemoryError(str(error)) from None
+            raise

@@ -1,0 +1,116 @@
+"""Messages between a worker and the engine: JSON on a socket, and arrays in shared memory.
+
+The memory is a memfd, which has no name: it needs no room in /dev/shm, and the kernel frees it with
+its last user, however that ends.
+"""
+
+import json
+import math
+import mmap
+import os
+import socket
+import struct
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from servekit.runtime.types import Json, NDArray
+
+_MAX_HEADER_BYTES = 2**16
+_ROOM_FOR_A_FILE = socket.CMSG_LEN(struct.calcsize("i"))
+_MIN_BUFFER_BYTES = 2**20
+_ALIGNMENT = 64
+
+
+def new_socket() -> socket.socket:
+    return socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+
+
+def is_own_user(connection: socket.socket) -> bool:
+    """An abstract socket leaves no file behind, and so has no permissions: both ends ask this."""
+    layout = struct.Struct("iII")
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, layout.size)
+    _, user, _ = layout.unpack(credentials)
+    return bool(user == os.geteuid())
+
+
+class _Message(NamedTuple):
+    text: bytes
+    header: Json
+    views: list[NDArray]
+
+
+class Channel:
+    """The two ends take turns, and each writes only to its own buffer. No other connection ever
+    sees either buffer, so no reply can reach the wrong worker.
+
+    Most messages differ from the last only in the arrays' values, so each end keeps its last one.
+    """
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.connection = connection
+        self._ours: mmap.mmap | None = None
+        self._theirs: mmap.mmap | None = None
+        self._sent = self._received = _Message(b"", {}, [])
+        self._sent_form: object = None
+
+    def send(self, header: Json, arrays: Sequence[NDArray] = ()) -> None:
+        form, file = (header, [(array.dtype, array.shape) for array in arrays]), None
+        if form != self._sent_form:
+            file = self._lay_out(header, arrays)
+            self._sent_form = form
+        for view, array in zip(self._sent.views, arrays, strict=True):
+            view[...] = array
+        if file is None:
+            self.connection.send(self._sent.text)
+            return
+        try:
+            socket.send_fds(self.connection, [self._sent.text], [file])
+        finally:
+            os.close(file)
+
+    def receive(self) -> tuple[Json, list[NDArray]]:
+        """The arrays are views, which hold until the other end sends again."""
+        text, attached, _, _ = self.connection.recvmsg(_MAX_HEADER_BYTES, _ROOM_FOR_A_FILE)
+        if not text:
+            raise ConnectionResetError("the other end has gone")
+        for _, _, number in attached:
+            with os.fdopen(int.from_bytes(number, sys.byteorder), "r+b") as file:
+                self._theirs = mmap.mmap(file.fileno(), 0)
+        if attached or text != self._received.text:
+            header, places = json.loads(text)
+            self._received = _Message(text, header, _views(self._theirs, places))
+        return self._received.header, self._received.views
+
+    def _lay_out(self, header: Json, arrays: Sequence[NDArray]) -> int | None:
+        """Returns the file of a new buffer, if they need one, for the other end to map."""
+        places, size = [], 0
+        for array in arrays:
+            if array.dtype.kind not in "biufc":
+                raise TypeError(f"A shared engine takes arrays of numbers, not of {array.dtype}.")
+            places.append((array.dtype.str, array.shape, size))
+            size += math.ceil(array.nbytes / _ALIGNMENT) * _ALIGNMENT
+        file = self._grow(size) if self._ours is None or len(self._ours) < size else None
+        text = json.dumps([header, places]).encode()
+        self._sent = _Message(text, header, _views(self._ours, places))
+        return file
+
+    def _grow(self, size: int) -> int:
+        size = max(_MIN_BUFFER_BYTES, size + size // 4)
+        file = os.memfd_create("servekit-tensors")
+        try:
+            os.posix_fallocate(file, 0, size)  # so that a lack is an error here, not a bus error
+            self._ours = mmap.mmap(file, size)
+        except OSError as error:
+            os.close(file)
+            raise MemoryError(
+                f"No {size:,} bytes of shared memory are to be had ({error.strerror}). Allow more "
+                "memory, lower batchSize, or set `sharedEngine: false`."
+            ) from None
+        return file
+
+
+def _views(buffer: mmap.mmap | None, places: Sequence[tuple[str, Any, int]]) -> list[NDArray]:
+    return [np.ndarray(shape, dtype, buffer, offset) for dtype, shape, offset in places]

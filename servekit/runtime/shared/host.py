@@ -1,0 +1,172 @@
+"""The engine's process: host SOCKET FOLDER PLACEMENT_JSON. It ends with its last worker."""
+
+import logging
+import os
+import select
+import socket
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from logging.handlers import QueueHandler
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import NamedTuple
+
+from servekit.runtime.engines import Placement
+from servekit.runtime.loader import load_networks, read_record
+from servekit.runtime.shared.channel import Channel, is_own_user
+from servekit.runtime.shared.merging import Arrays, Merger
+from servekit.runtime.types import Json
+
+_LINGER_SECONDS = 0.5  # after a failed load, to tell the workers why
+_MAX_TEXT = 4000
+
+
+class Call(NamedTuple):
+    channel: Channel
+    network: str
+    inputs: Arrays
+
+
+class Host:
+    """A lane is a thread that runs batches. The lanes take turns to read the sockets, so a call
+    that finds one idle is run at once, with no hand-over between threads.
+
+    No socket is closed by hand, since its number could pass to a new worker while a lane is about
+    to reply on it. It closes with its last reference.
+    """
+
+    def __init__(self) -> None:
+        self._readable = select.epoll()
+        self._channels: dict[int, Channel] = {}
+        self._reading = threading.Lock()
+        self._waiting: list[Call] = []
+        self._mergers: dict[str, Merger] = {}
+        self._greeting: Json = {}
+        self._warnings: SimpleQueue[logging.LogRecord] = SimpleQueue()
+        logging.getLogger("servekit").addHandler(QueueHandler(self._warnings))
+
+    def admit_workers(self, listener: socket.socket) -> None:
+        """Returns when the last one has gone, even while the networks load or hang."""
+        events, workers = select.poll(), dict[int, socket.socket]()
+        events.register(listener, select.POLLIN)
+        while ready := events.poll(None if workers else 0):
+            for number, _ in ready:
+                if number in workers:
+                    events.unregister(workers.pop(number))
+                    continue
+                connection, _ = listener.accept()
+                if is_own_user(connection):
+                    workers[connection.fileno()] = connection
+                    events.register(connection, select.POLLRDHUP)
+                    self._channels[connection.fileno()] = Channel(connection)
+                    self._readable.register(connection, select.EPOLLIN)
+                else:
+                    connection.close()
+
+    def load_and_serve(self, folder: Path, placement: Placement) -> None:
+        try:
+            networks = load_networks(folder, read_record(folder), placement)
+        except Exception as error:
+            self._greeting = {"error": _explain(error)}
+            threading.Timer(_LINGER_SECONDS, os._exit, [1]).start()
+        else:
+            self._mergers = {name: Merger(name, each._engine) for name, each in networks.items()}
+            described = {name: str(network) for name, network in networks.items()}
+            self._greeting = {"pid": os.getpid(), "networks": described}
+            for _ in range(placement.lanes - 1):
+                _start_vital_thread(self._run_lane)
+        self._run_lane()
+
+    def _run_lane(self) -> None:
+        while True:
+            self._run(self._next_batch())
+
+    def _run(self, calls: list[Call]) -> None:
+        outcomes = self._mergers[calls[0].network].run([call.inputs for call in calls])
+        for call, outcome in zip(calls, outcomes, strict=True):
+            if not isinstance(outcome, Exception):
+                self._reply(call.channel, {"merged": len(calls)}, outcome)
+            elif "CUDA error" in str(outcome) and not isinstance(outcome, MemoryError):
+                raise outcome  # the context is broken for good, and only a new process has another
+            else:
+                self._reply(call.channel, {"error": _explain(outcome)})
+
+    def _next_batch(self) -> list[Call]:
+        """The oldest call, and all that wait with its shape."""
+        with self._reading:
+            self._read(block=not self._waiting)
+            while not self._waiting:
+                self._read(block=True)
+            first, *others = self._waiting
+            batch, self._waiting = [first], []
+            kind = others and self._mergers[first.network].kind_of(first.inputs)
+            for call in others:
+                is_alike = kind and self._mergers[call.network].kind_of(call.inputs) == kind
+                (batch if is_alike else self._waiting).append(call)
+            return batch
+
+    def _read(self, block: bool) -> None:
+        for number, _ in self._readable.poll(None if block else 0):
+            channel = self._channels[number]
+            try:
+                header, inputs = channel.receive()
+            except OSError:
+                self._readable.unregister(number)
+                _hang_up(self._channels.pop(number))
+                continue
+            if "network" in header:
+                self._waiting.append(Call(channel, header["network"], inputs))
+            else:
+                self._reply(channel, self._greeting)
+
+    def _reply(self, channel: Channel, header: Json, outputs: Arrays | None = None) -> None:
+        if not self._warnings.empty():  # only workers can write to the server's log
+            header = header | {"warning": self._take_warnings()}
+        try:
+            try:
+                channel.send(header, outputs or [])
+            except (MemoryError, TypeError) as error:
+                channel.send({"error": _explain(error)})
+        except OSError:
+            _hang_up(channel)
+
+    def _take_warnings(self) -> str:
+        lines = []
+        with suppress(Empty):
+            while True:
+                lines.append(self._warnings.get_nowait().getMessage())
+        return "\n".join(lines)[:_MAX_TEXT]
+
+
+def _hang_up(channel: Channel) -> None:
+    with suppress(OSError):
+        channel.connection.shutdown(socket.SHUT_RDWR)
+
+
+def _explain(error: Exception) -> str:
+    return "".join(traceback.format_exception(error)).strip()[-_MAX_TEXT:]
+
+
+def _start_vital_thread(work: Callable[[], None]) -> None:
+    """Its end is the process's, which the workers replace; a lost lane would hang their calls."""
+
+    def run() -> None:
+        try:
+            work()
+        finally:
+            traceback.print_exc()
+            os._exit(1)
+
+    threading.Thread(target=run, daemon=True).start()
+
+
+if __name__ == "__main__":
+    host, (_, number, folder, placement) = Host(), sys.argv
+    _start_vital_thread(
+        lambda: host.load_and_serve(Path(folder), Placement.model_validate_json(placement))
+    )
+    host.admit_workers(socket.socket(fileno=int(number)))
+    os._exit(0)  # the lanes may be inside a library that would crash on a slower way out

@@ -1,0 +1,72 @@
+"""Several workers' calls as one batch, where that gives each the answer that it would get alone."""
+
+import logging
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from servekit.runtime.engines import Engine, rows_in
+from servekit.runtime.engines.checking import TOLERANCE, distance
+from servekit.runtime.types import NDArray
+
+log = logging.getLogger(__name__)
+
+Arrays = list[NDArray]
+
+
+class Merger:
+    def __init__(self, name: str, engine: Engine) -> None:
+        self._name = name
+        self._engine = engine
+        self._may_merge = True
+        self._is_proven = False
+
+    def kind_of(self, inputs: Arrays) -> Hashable | None:
+        """Calls of one kind can be merged, and those of none can't."""
+        if not (self._may_merge and rows_in(inputs)):
+            return None
+        return self._name, *((array.dtype, array.shape[1:]) for array in inputs)
+
+    def run(self, calls: Sequence[Arrays]) -> Sequence[Arrays | Exception]:
+        together = self._together(calls) if len(calls) > 1 else None
+        if together and self._is_proven:
+            return together
+        # Also after a failure, so that only its cause gets the error.
+        alone = [self._alone(inputs) for inputs in calls]
+        if together:
+            self._compare(calls, together, alone)
+        return alone
+
+    def _alone(self, inputs: Arrays) -> Arrays | Exception:
+        try:
+            outputs = self._engine.run(*inputs)
+        except Exception as error:
+            return error
+        if rows_in(outputs) != rows_in(inputs):
+            self._stop_merging("its outputs do not have a row for each row of its inputs")
+        return outputs
+
+    def _together(self, calls: Sequence[Arrays]) -> list[Arrays] | None:
+        inputs = [np.concatenate(pieces) for pieces in zip(*calls, strict=True)]
+        outputs = self._alone(inputs)
+        if isinstance(outputs, Exception) or not self._may_merge:
+            return None
+        ends = np.cumsum([len(call[0]) for call in calls])[:-1]
+        return [list(each) for each in zip(*(np.split(o, ends) for o in outputs), strict=True)]
+
+    def _compare(
+        self, calls: Sequence[Arrays], together: list[Arrays], alone: list[Arrays | Exception]
+    ) -> None:
+        for merged, own in zip(together, alone, strict=True):
+            if isinstance(own, Exception):
+                return
+            if any(distance(a, b) > TOLERANCE["fp32"] for a, b in zip(merged, own, strict=True)):
+                self._stop_merging("a row's answer changes with the other rows")
+                return
+        # Copies of one input, as at warm-up, could not have shown it.
+        self._is_proven |= any(not np.array_equal(calls[0][0][0], call[0][0]) for call in calls)
+
+    def _stop_merging(self, reason: str) -> None:
+        if self._may_merge:
+            log.warning("Calls of network %s are not merged: %s.", self._name, reason)
+        self._may_merge = False
