@@ -35,8 +35,8 @@ loadtest: $(INSTALLED) ## Measure a served model (MODEL=resnet18, ARGS="--users 
 tune: $(INSTALLED) java ## Find a built model's best settings (MODEL=resnet18, ARGS="--p99 200")
 	$(BIN)/servekit tune $(MODEL) $(ARGS)
 
-gpu-check: $(DEV_INSTALLED) ## Run the GPU tests and the engine benchmark; needs no Java
-	PYTHON=$(BIN)/python sh scripts/gpu_check.sh
+gpu-check: $(INSTALLED) ## Run the GPU tests and the engine benchmark; needs no Java
+	$(PIP_INSTALL) pytest && PYTHON=$(BIN)/python sh scripts/gpu_check.sh
 
 test: $(DEV_INSTALLED) java ## Run the tests
 	$(BIN)/pytest

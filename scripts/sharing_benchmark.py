@@ -1,13 +1,13 @@
 """Hold a model's shared engine against private copies, under real TorchServe.
 
-    .venv/bin/python scripts/sharing_benchmark.py MODEL WORKERS [IMAGES]
+    .venv/bin/python scripts/sharing_benchmark.py MODEL WORKERS [IMAGES] [--memory-only]
 
 Memory is each server's total PSS while it runs alone, after load. Throughput comes from
 interleaved runs of the two. Both have one thread a worker, and the model's own batch settings.
 """
 
+import argparse
 import random
-import sys
 import tempfile
 from pathlib import Path
 
@@ -21,10 +21,10 @@ from servekit.bench.tuning.subject import Subject
 from servekit.bench.wording import bounds, number
 from servekit.project import Project
 
-ROUNDS, SECONDS, WARM_UP, PATIENCE = 12, 5, 1.5, 600
+ROUNDS, SECONDS, WARM_UP, PATIENCE = 30, 3, 0.7, 600
 
 
-def main(model: str, workers: int, images: Path | None) -> None:
+def main(model: str, workers: int, images: Path | None, memory_only: bool) -> None:
     subject = Subject.find(Project(), model)
     batching = subject.current.batch_size, subject.current.delay_ms
     private, shared = sides = [
@@ -36,11 +36,13 @@ def main(model: str, workers: int, images: Path | None) -> None:
         for side in sides:
             rig.keep([])
             server = rig.serve(side, PATIENCE).server
-            rig.run(side, load, 2 * SECONDS, WARM_UP, seed=0)
+            rig.run(side, load, 5 * SECONDS, WARM_UP, seed=0)
             pss = [psutil.Process(pid).memory_full_info().pss >> 20 for pid in server.process_ids()]
             print(f"{side}: {sum(pss):,} MiB of PSS, by process {pss}", flush=True)
+        if memory_only:
+            return
         rig.serve(private, PATIENCE)
-        rig.run(private, load, 2 * SECONDS, WARM_UP, seed=0)
+        rig.run(private, load, 5 * SECONDS, WARM_UP, seed=0)
         for seed in range(ROUNDS):
             for side in random.sample(sides, 2):
                 speeds[side].append(smooth_throughput(rig.run(side, load, SECONDS, WARM_UP, seed)))
@@ -51,6 +53,9 @@ def main(model: str, workers: int, images: Path | None) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) not in (3, 4) or not sys.argv[2].isdecimal():
-        sys.exit(__doc__)
-    main(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]) if sys.argv[3:] else None)
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("workers", type=int)
+    parser.add_argument("images", type=Path, nargs="?")
+    parser.add_argument("--memory-only", action="store_true")
+    main(**vars(parser.parse_args()))

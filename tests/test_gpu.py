@@ -98,6 +98,16 @@ def test_out_of_memory_halves_the_batch_and_remembers():
         engine.run(np.array([1, 101]))
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_only_independent_rows_may_be_split(axis):
+    class Centring:
+        def run(self, batch):
+            return [batch - batch.mean(axis, keepdims=True)]
+
+    probe = Probe([np.arange(6.0)[None]], np.zeros(0))
+    assert probe.has_independent_rows(Centring()) == (axis == 1)
+
+
 @needs_gpu
 def test_a_real_lack_of_gpu_memory_is_survived(small, caplog):
     network = load_networks(*small, Placement(threads=1, gpu=0))["model"]

@@ -42,7 +42,8 @@ class Batchy(ImageHandler):
 def few_settings(folder, monkeypatch):
     monkeypatch.chdir(folder.root)
     monkeypatch.setattr(Subject, "space", Space([Layout(1, 1)], [1, 4, 8]))
-    monkeypatch.setattr(proof, "_ROUNDS", 4)
+    monkeypatch.setattr(proof, "MIN_RUNS", 3)
+    monkeypatch.setattr(proof, "_ROUNDS", 3)
     monkeypatch.setattr(proof, "_LONGEST_RUN", 1)
     monkeypatch.setattr(search, "_ROUNDS", 1)
 
@@ -105,7 +106,7 @@ def test_it_resumes_passes_a_crash_proves_the_gain_and_writes_it(
 def test_a_target_that_nothing_meets_names_the_closest_for_a_foreign_archive(
     folder, few_settings, monkeypatch
 ):
-    monkeypatch.setattr(proof, "_ROUNDS", 2)
+    monkeypatch.setattr(proof, "MIN_RUNS", 2)
     monkeypatch.setattr(search.Search, "_open", lambda _: None)
     monkeypatch.setattr(search.Search, "_climb", lambda _: None)
     monkeypatch.setattr(proof, "_FIRST_RATE_SHARE", 0)

@@ -67,8 +67,10 @@ class SimulatedLab:
         )
 
 
-def search(lab, cores=2, seconds=SEARCH_SECONDS, seed=0):
-    return Search(lab, Space.for_machine(cores), POOR, seconds, seed).find_winner()
+def search(lab, cores=2, seconds=SEARCH_SECONDS, seed=0, current=POOR):
+    if not lab.trials:
+        lab.measure(current, 0)
+    return Search(lab, Space.for_machine(cores), current, seconds, seed).find_winner()
 
 
 @pytest.mark.parametrize("cores", [2, 16])
@@ -125,7 +127,7 @@ def test_failures_are_passed_over():
 @pytest.mark.parametrize("seconds", [0, 60])
 def test_batch_1_is_tried_on_any_budget(seconds):
     lab = SimulatedLab(lambda each: each.batch_size, random.Random(0))
-    Search(lab, Space.for_machine(2), Candidate.of(Layout(2, 1), 8), seconds, 0).find_winner()
+    search(lab, seconds=seconds, current=Candidate.of(Layout(2, 1), 8))
     assert any(trial.candidate.batch_size == 1 for trial in lab.trials)
 
 

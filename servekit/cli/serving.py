@@ -8,7 +8,6 @@ import typer
 
 from servekit.archive import Archive
 from servekit.errors import UserError
-from servekit.hardware import this_machine
 from servekit.project import Project
 from servekit.runtime.record import Record
 from servekit.server.health import ModelHealth, check_model
@@ -65,7 +64,7 @@ def _warn_of_misfits(record: Record, settings: Settings) -> None:
             f"{record.name} takes {record.limits.request_mib:g} MiB a request, but TorchServe "
             "will refuse less. Raise max_request_size in config.properties."
         )
-    if record.tuned_for and record.tuned_for != (here := this_machine()):
+    if record.tuned_for and record.tuned_for != (here := settings.machine()):
         warn(
             f"{record.name} was tuned for other hardware: {record.tuned_for}, and this machine has "
             f"{here}. Run `servekit tune {record.name}` here, or remove tunedFor from its YAML."

@@ -44,13 +44,12 @@ def networks_for_worker(
     """Its own copies, or those of the engine that it shares with the others on its device."""
     threads = threads_for(record, workers)
     gpu = None if record.device == "cpu" else gpu
-    on_gpu = [why_not_on_gpu(each, gpu) is None for each in record.networks.values()]
-    is_shared = any(on_gpu) if record.shared_engine == "auto" else record.shared_engine
+    is_on_gpu = any(why_not_on_gpu(each, gpu) is None for each in record.networks.values())
+    is_shared = is_on_gpu if record.shared_engine == "auto" else record.shared_engine
     if not (is_shared and record.networks):
         return load_networks(folder, record, Placement(threads=threads, gpu=gpu))
 
-    # A GPU gains from one large batch, and a CPU from several small ones side by side.
-    lanes = 1 if all(on_gpu) else max(1, min(workers, available_cores() // threads))
+    lanes = max(1, min(workers, available_cores() // threads))
     link = Link(folder, Placement(threads=threads, lanes=lanes, gpu=gpu), timeout)
     return {
         name: Network(name, partial(SharedEngine, link, name), record.networks[name], text + SHARED)

@@ -1,7 +1,8 @@
-"""The memory that a group of processes needs."""
+"""The memory that a group of processes needs, and that the machine has left."""
 
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -16,3 +17,14 @@ def memory_mib(pids: Iterable[int], shared: bool = True) -> float:
             own += memory.rss - memory.shared
             mapped.append(memory.shared)
     return (own + shared * max(mapped)) / 2**20
+
+
+def available_mib() -> float:
+    """Within a container's limit, which psutil overlooks."""
+    available: int = psutil.virtual_memory().available
+    group = Path("/sys/fs/cgroup")
+    with suppress(OSError, ValueError, KeyError):  # "max" is no limit
+        counts = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+        used = int(counts["anon"]) + int(counts["shmem"])
+        available = min(available, int((group / "memory.max").read_text()) - used)
+    return available / 2**20

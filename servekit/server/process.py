@@ -17,7 +17,6 @@ from pydantic import BaseModel
 
 from servekit.archive import Archive
 from servekit.errors import UserError
-from servekit.hardware import this_machine
 from servekit.project import Project
 from servekit.runtime.wording import suggest
 from servekit.server.client import Client, Unreachable
@@ -191,7 +190,7 @@ def _spawn(project: Project, archives: Sequence[Archive], settings: Settings, te
         if example := archive.example():
             _example_file(temp, archive.name).write_bytes(example)
     settings.properties["load_models"] = ",".join(f"{each.name}.mar" for each in archives)
-    settings.resolve_auto_workers(archives, this_machine())
+    settings.resolve_auto_workers(archives, settings.machine())
     settings.write(config := temp / "config.properties")
     command = java_command(settings, config, store, temp)
     logs = Logs(project)

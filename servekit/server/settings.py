@@ -13,6 +13,7 @@ import javaproperties
 
 from servekit.archive import Archive
 from servekit.errors import UserError
+from servekit.hardware import this_machine
 from servekit.runtime.record import Hardware
 from servekit.runtime.types import Json
 from servekit.textfiles import read_text
@@ -113,6 +114,12 @@ class Settings:
                         f"another with {fix}."
                     ) from None
 
+    def machine(self) -> Hardware:
+        """As much of this one as the server may use."""
+        machine = this_machine()
+        del machine.gpus[self.number("number_of_gpu", len(machine.gpus)) :]
+        return machine
+
     def per_model(self) -> Json:
         """The key `models`: settings by model and version, which an archive's own outrank."""
         try:
@@ -131,8 +138,10 @@ class Settings:
             return
         models = self.per_model()
         for archive in archives:
-            if archive.record and archive.record.workers == "auto":
-                count = archive.record.auto_workers(machine.cores, len(machine.gpus))
+            record = archive.record
+            # An archive from before that key sizes its threads by TorchServe's rule.
+            if record and record.workers == "auto" and "shared_engine" in record.model_fields_set:
+                count = record.auto_workers(machine.cores, len(machine.gpus))
                 keys = models.setdefault(archive.name, {}).setdefault(archive.version, {})
                 keys.setdefault("maxWorkers", keys.setdefault("minWorkers", count))
         self.properties["models"] = json.dumps(models)

@@ -40,6 +40,8 @@ class RealLab:
         self._on_trial = on_trial
         self._began = time.monotonic() - sum(trial.seconds for trial in journal.trials)
         self._generator_seconds: list[float] = []
+        self._first_capacity = 0.0
+        self._has_forgiven = False
         self._run_seconds = min(max(aim.budget_seconds / 200, 1), 10)
 
     @property
@@ -62,9 +64,11 @@ class RealLab:
 
     def cost(self, candidate: Candidate) -> float:
         load = scoring.saturating(candidate)
-        runs = 3 if self.aim.p99_ms and not self.trials_of(candidate) else 1
-        run = self.shortest_run(candidate, load) + self.overhead(candidate, load)
-        return self.start_cost(candidate) + runs * run
+        runs = (2 if self.trials_of(candidate) else 3) if self.aim.p99_ms else 1
+        return self.start_cost(candidate) + runs * self.run_cost(candidate, load)
+
+    def run_cost(self, candidate: Candidate, load: Load) -> float:
+        return self.shortest_run(candidate, load) + self.overhead(candidate, load)
 
     def start_cost(self, candidate: Candidate) -> float:
         if self.rig.is_serving(candidate):
@@ -96,41 +100,67 @@ class RealLab:
         warm_up = self.warm_up(candidate, load) * random.Random(seed).uniform(1, 1.5)
         warm_up += 0 if served.is_warm else self._run_seconds / 3
         began = time.monotonic()
-        run = self.rig.run(candidate, load, seconds, warm_up, self._journal.seed + seed)
+        run = self.rig.run(
+            candidate, load, seconds, warm_up, self._journal.seed + seed, self.left / 2
+        )
         busy = warm_up + max([seconds, *(sample.end for sample in run.samples)])
         self._generator_seconds.append(time.monotonic() - began - busy)
         return run
 
+    def capacity(self, candidate: Candidate, seed: int) -> tuple[float, Run]:
+        load = scoring.saturating(candidate)
+        run = self.run(candidate, load, self.shortest_run(candidate, load), seed)
+        if not (capacity := scoring.smooth_throughput(run)):
+            raise Failed(candidate, "No request succeeded in the measured time.")
+        if not self._cycle(candidate, load):  # so this run's length was a guess
+            self._first_capacity = capacity
+            if self._cycle(candidate, load) > run.seconds:
+                return self.capacity(candidate, seed)
+        return capacity, run
+
+    def memory_mib(self, candidate: Candidate) -> float:
+        memory, cap = self.rig.memory_mib(candidate), self.aim.max_memory_mib
+        if cap and memory > cap:
+            reason = f"It takes {memory:,.0f} MiB, and the cap is {cap:,.0f}."
+            raise Failed(candidate, reason, too_large=True, memory_mib=memory)
+        return memory
+
     def measure(self, candidate: Candidate, round_number: int) -> None:
         began = self.spent
-        try:
-            trial = self._trial(candidate, round_number)
-        except Failed as failure:
-            trial = _failed_trial(failure, round_number)
-        trial.seconds = self.spent - began
-        self._add(trial)
+        while True:
+            try:
+                trial = self._trial(candidate, round_number)
+            except Failed as failure:
+                if self._forgives(failure):
+                    continue
+                trial = _failed_trial(failure, round_number)
+            trial.seconds = self.spent - began
+            return self._add(trial)
 
     def record(self, failure: Failed) -> None:
-        self._add(_failed_trial(failure, max(trial.round for trial in self.trials)))
+        """One outside a trial."""
+        if not self._forgives(failure):
+            self._add(_failed_trial(failure, max(trial.round for trial in self.trials)))
+
+    def _forgives(self, failure: Failed) -> bool:
+        """The current settings get a second chance, since without them any winner is written."""
+        self.rig.drop(failure.candidate)
+        is_current = not self.trials or failure.candidate == self.trials[0].candidate
+        if not is_current or self._has_forgiven or failure.memory_mib:
+            return False
+        self._has_forgiven = True
+        return True
 
     def _trial(self, candidate: Candidate, seed: int) -> Trial:
-        def run_at(load: Load) -> Run:
-            return self.run(candidate, load, self.shortest_run(candidate, load), seed)
-
-        earlier = self.trials_of(candidate)
-        if self.aim.p99_ms and earlier and earlier[-1].capacity:
-            capacity, score = earlier[-1].capacity, earlier[-1].score
-        else:
-            run = run_at(scoring.saturating(candidate))
-            if not (capacity := scoring.smooth_throughput(run)):
-                raise Failed(candidate, "No request succeeded in the measured time.")
-            score = capacity * (_FIRST_UTILISATION if self.aim.p99_ms else 1)
+        capacity, run = self.capacity(candidate, seed)
+        memory, score = self.memory_mib(candidate), capacity
         if self.aim.p99_ms:
+            earlier = self.trials_of(candidate)
+            score = earlier[-1].score if earlier else _FIRST_UTILISATION * capacity
             for _ in range(1 if earlier else 2):
-                run = run_at(scoring.open_loop(score, capacity))
+                load = scoring.open_loop(score, capacity)
+                run = self.run(candidate, load, self.shortest_run(candidate, load), seed)
                 score = scoring.rate_within(run, capacity, self.aim.p99_ms)
-        memory, cap = self.rig.memory_mib(candidate), self.aim.max_memory_mib
-        too_large = cap is not None and memory > cap
         return Trial(
             candidate=candidate,
             round=seed,
@@ -140,24 +170,19 @@ class RealLab:
             throughput=scoring.smooth_throughput(run),
             p99_ms=quantile_of(run.latencies(), 0.99) if run.latencies() else None,
             memory_mib=memory,
-            failure=f"It takes {memory:,.0f} MiB, and the cap is {cap:,.0f}."
-            if too_large
-            else None,
-            too_large=too_large,
         )
 
     def _add(self, trial: Trial) -> None:
-        if trial.failure:
-            self.rig.keep([t.candidate for t in self.trials if t.candidate != trial.candidate])
         self._journal.trials.append(trial)
         self._journal.save(self._path)
         self._on_trial(trial)
 
     def _cycle(self, candidate: Candidate, load: Load) -> float:
-        """About the seconds that a request takes under this load."""
+        """About the seconds that a request takes under this load, or 0 while nothing is known."""
         known = [t.capacity for t in self.trials_of(candidate) or self.trials if t.capacity]
+        capacity = max(known, default=self._first_capacity)
         in_flight = load.amount if load.mode == "users" else 2 * candidate.workers
-        return in_flight / max(known) if known else 0.0
+        return in_flight / capacity if capacity else 0.0
 
 
 def _failed_trial(failure: Failed, round_number: int) -> Trial:
@@ -166,4 +191,5 @@ def _failed_trial(failure: Failed, round_number: int) -> Trial:
         round=round_number,
         failure=str(failure),
         too_large=failure.too_large,
+        memory_mib=failure.memory_mib,
     )

@@ -10,15 +10,15 @@ from servekit.bench.assembly import MIN_RUNS, assemble, latency_goal
 from servekit.bench.plan import Load
 from servekit.bench.result import Result
 from servekit.bench.runs import Run
-from servekit.bench.stats import Interval, paired_ratio, samples_needed
+from servekit.bench.stats import samples_needed
 from servekit.bench.tuning import scoring
 from servekit.bench.tuning.breakdown import Breakdown, server_ms
 from servekit.bench.tuning.lab import RealLab
-from servekit.bench.tuning.rig import Served
+from servekit.bench.tuning.rig import Failed, Served
 from servekit.bench.tuning.space import Candidate
 from servekit.errors import UserError
 
-_ROUNDS, _FEWEST_ROUNDS = 10, 3
+_ROUNDS = 12
 _LONGEST_RUN = 1.5  # times a trial's
 _REPORT_SECONDS = 4
 _SAFETY = 0.92
@@ -29,14 +29,21 @@ _STEP_DOWN = 0.75
 class OutOfBudget(UserError):
     """No time is left for enough rounds."""
 
+    def __init__(self, seconds_needed: float) -> None:
+        super().__init__(
+            "The budget leaves too little time to prove a gain. The trials are kept: run it again "
+            f"with --budget {math.ceil(1.5 * seconds_needed / 60)} or more."
+        )
+
 
 @dataclass
 class Side:
     candidate: Candidate
     load: Load
-    capacity: float
     breakdown: Breakdown
     runs: list[Run] = field(default_factory=list)
+    scores: list[float] = field(default_factory=list)  # as a trial's, for each round
+    capacities: list[float] = field(default_factory=list)
     served: Served | None = None
     memory_mib: float = 0.0
 
@@ -51,19 +58,21 @@ class Proof:
         self._p99_ms = lab.aim.p99_ms
         self._seed = 1000  # beyond those of the search
 
+    def time_to_reserve(self, current: Candidate) -> float:
+        """For the fewest rounds, against a winner whose runs take somewhat longer."""
+        one_round = 2.2 * self._lab.run_cost(current, scoring.saturating(current))
+        return MIN_RUNS * one_round * (2 if self._p99_ms else 1) / _SAFETY + _REPORT_SECONDS
+
     def run(self, candidates: list[Candidate]) -> list[Side]:
         """The winner comes first, and then the current settings if they are others that work."""
         self._lab.keep(candidates)
         if not self._p99_ms:
-            load = scoring.saturating(*candidates)
-            return self._play([self._side(each, load) for each in candidates])
-        sides = [self._side(each, self._rate_of(each)) for each in candidates]
-        self._play(sides, _FIRST_RATE_SHARE)
-        if self.meets_target(sides[0]) or scoring.is_lightest(sides[0].load, sides[0].capacity):
+            return self._play({each: scoring.saturating(each) for each in candidates})
+        sides = self._play({each: self._rate_of(each) for each in candidates}, _FIRST_RATE_SHARE)
+        if self.meets_target(sides[0]) or self._is_lightest(sides[0]):
             return sides
-        lower = [scoring.open_loop(_STEP_DOWN * s.load.amount, s.capacity) for s in sides]
         try:
-            return self._play(list(map(self._side, candidates, lower)))
+            return self._play({each: self._rate_of(each, _STEP_DOWN) for each in candidates})
         except OutOfBudget:
             return sides
 
@@ -72,17 +81,9 @@ class Proof:
 
     def never_meets_target(self, side: Side) -> bool:
         """Too slow in every round, at the lightest load."""
-        if self._p99_ms is None or not scoring.is_lightest(side.load, side.capacity):
+        if self._p99_ms is None or not self._is_lightest(side):
             return False
         return all((run.figures().p99_ms or 0) > self._p99_ms for run in side.runs)
-
-    def gain(self, winner: Side, current: Side) -> Interval:
-        def score(side: Side, run: Run) -> float:
-            if self._p99_ms:
-                return scoring.rate_within(run, side.capacity, self._p99_ms)
-            return scoring.smooth_throughput(run)
-
-        return paired_ratio(*([score(s, run) for run in s.runs] for s in (winner, current)))
 
     def result(self, side: Side) -> Result:
         assert side.served
@@ -93,46 +94,62 @@ class Proof:
             result.goals = [latency_goal(side.runs, 0.99, self._p99_ms)]
         return result
 
-    def _side(self, candidate: Candidate, load: Load) -> Side:
-        capacity = self._lab.trials_of(candidate)[-1].capacity or 0
-        return Side(candidate, load, capacity, Breakdown(self._networks))
-
-    def _rate_of(self, candidate: Candidate) -> Load:
+    def _rate_of(self, candidate: Candidate, share: float = 1.0) -> Load:
         trials = self._lab.trials_of(candidate)
-        return scoring.open_loop(geometric_mean(t.score for t in trials), trials[-1].capacity or 0)
+        capacity = geometric_mean(trial.capacity or 0 for trial in trials)
+        return scoring.open_loop(share * geometric_mean(t.score for t in trials), capacity)
 
-    def _play(self, sides: list[Side], share: float = 1.0) -> list[Side]:
-        rounds, seconds = self._plan(sides, share)
-        for _ in range(rounds):
+    def _is_lightest(self, side: Side) -> bool:
+        return side.load == self._rate_of(side.candidate, 0)
+
+    def _play(self, loads: dict[Candidate, Load], share: float = 1.0) -> list[Side]:
+        sides = [Side(each, load, Breakdown(self._networks)) for each, load in loads.items()]
+        lab, (rounds, seconds) = self._lab, self._plan(loads, share)
+        began = lab.spent
+        for done in range(rounds):
+            # Only the clock ends them early, as when the two servers don't fit in memory together.
+            if done > 1 and lab.left < (each_round := (lab.spent - began) / done):
+                if done < MIN_RUNS:
+                    raise OutOfBudget(began + MIN_RUNS * each_round)
+                break
             self._seed += 1
             for side in random.sample(sides, len(sides)):
-                side.served = self._lab.serve(side.candidate)
-                client = side.served.server.client
-                before = server_ms(client)
-                run = self._lab.run(side.candidate, side.load, seconds, self._seed)
-                side.runs.append(run)
-                side.breakdown.add(run, server_ms(client) - before)
-                side.memory_mib = max(side.memory_mib, self._lab.rig.memory_mib(side.candidate))
-                self._on_run(side.candidate, run)
+                self._measure(side, seconds)
         return sides
 
-    def _plan(self, sides: list[Side], share: float) -> tuple[int, float]:
+    def _measure(self, side: Side, seconds: float) -> None:
+        lab, candidate = self._lab, side.candidate
+        # Afresh, or a loose target's score would be the search's own lucky capacity.
+        capacity = lab.capacity(candidate, self._seed)[0] if self._p99_ms else 0.0
+        side.served = lab.serve(candidate)
+        try:
+            before = server_ms(side.served.server.client)
+            run = lab.run(candidate, side.load, seconds, self._seed)
+            side.breakdown.add(run, server_ms(side.served.server.client) - before)
+        except UserError as error:
+            raise Failed(candidate, str(error)) from None
+        side.runs.append(run)
+        side.capacities.append(capacity := capacity or scoring.smooth_throughput(run))
+        side.scores.append(
+            scoring.rate_within(run, capacity, self._p99_ms) if self._p99_ms else capacity
+        )
+        side.memory_mib = max(side.memory_mib, lab.memory_mib(candidate))
+        self._on_run(candidate, run)
+
+    def _plan(self, loads: dict[Candidate, Load], share: float) -> tuple[int, float]:
         """The count of rounds and a run's seconds, fixed beforehand so that no lead ends them."""
         lab = self._lab
-        left = lab.left - _REPORT_SECONDS
-        left = _SAFETY * (left - sum(lab.start_cost(side.candidate) for side in sides))
-        overhead = sum(lab.overhead(side.candidate, side.load) for side in sides)
-        shortest = max(lab.shortest_run(side.candidate, side.load) for side in sides)
-        one_round = overhead + len(sides) * shortest
-        if left < _FEWEST_ROUNDS * one_round:
-            needed = lab.aim.budget_seconds - left + MIN_RUNS * one_round / _SAFETY
-            raise OutOfBudget(
-                "The budget leaves too little time to prove a gain. The trials are kept: run it "
-                f"again with --budget {math.ceil(1.5 * needed / 60)} or more."
-            )
+        left = _SAFETY * (lab.left - _REPORT_SECONDS - sum(map(lab.start_cost, loads)))
+        overhead = sum(lab.overhead(*each) for each in loads.items())
+        if self._p99_ms:
+            overhead += sum(lab.run_cost(each, scoring.saturating(each)) for each in loads)
+        shortest = max(lab.shortest_run(*each) for each in loads.items())
+        one_round = overhead + len(loads) * shortest
+        if left < MIN_RUNS * one_round:
+            raise OutOfBudget(lab.aim.budget_seconds - left + MIN_RUNS * one_round / _SAFETY)
         rounds, longest = min(_ROUNDS, int(left / one_round)), _LONGEST_RUN * shortest
         if self._p99_ms:  # few long runs, since each has to show a tail
-            rounds = min(rounds, MIN_RUNS + 1)
-            needed = 1.25 * samples_needed(0.99) / rounds / sides[0].load.amount
-            longest = max(needed, (share * left / rounds - overhead) / len(sides), shortest)
-        return rounds, min(longest, (left / rounds - overhead) / len(sides))
+            rounds, rate = MIN_RUNS, next(iter(loads.values())).amount
+            needed = 1.25 * samples_needed(0.99) / rounds / rate
+            longest = max(needed, (share * left / rounds - overhead) / len(loads), shortest)
+        return rounds, min(longest, (left / rounds - overhead) / len(loads))

@@ -12,6 +12,7 @@ from servekit.bench.tuning.journal import Trial
 from servekit.bench.tuning.outcome import Outcome
 from servekit.build.model_edit import as_lines
 
+_ROLE_COLOURS = {"others": "#8a94a0", "current": plots.AMBER, "winner": plots.GREEN}
 _PART_COLOURS = {
     "queue": "#c8ced6",
     "decode": plots.AMBER,
@@ -48,17 +49,12 @@ def frontier(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]
 def _trials(outcome: Outcome, trials: Sequence[Trial]) -> Plot:
     axes = plots.new_axes("p99 latency, ms", "images/s", width=10, height=4)
     points = [(trial.p99_ms or 0, trial.throughput or 0) for trial in trials]
-    colours = {outcome.current: plots.AMBER, outcome.winner: plots.GREEN}
     axes.plot(*zip(*frontier(points), strict=True), color=plots.BLUE, lw=1, label="frontier")
-    groups: dict[tuple[str, str], list[tuple[float, float]]] = {}
-    for trial, point in zip(trials, points, strict=True):
-        role = {outcome.current: "current", outcome.winner: "winner"}.get(trial.candidate, "others")
-        key = role, colours.get(trial.candidate, "#8a94a0")
-        groups.setdefault(("over the memory cap", plots.RED) if trial.failure else key, []).append(
-            point
-        )
-    for (label, colour), group in groups.items():
-        axes.plot(*zip(*group, strict=True), "o", color=colour, label=label)
+    roles = {outcome.current: "current", outcome.winner: "winner"}
+    for role, colour in _ROLE_COLOURS.items():
+        pairs = zip(trials, points, strict=True)
+        if group := [p for trial, p in pairs if roles.get(trial.candidate, "others") == role]:
+            axes.plot(*zip(*group, strict=True), "o", color=colour, label=role)
     if outcome.p99_ms:
         axes.axvline(outcome.p99_ms, color=plots.RED, ls="--", lw=1, label="target")
     plots.log_scale(axes, "x")

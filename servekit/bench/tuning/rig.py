@@ -1,5 +1,6 @@
 """Private servers, one for each candidate, so that a crash or a leak touches no other."""
 
+import math
 import shutil
 import socket
 import time
@@ -9,8 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Self
-
-import psutil
 
 from servekit.bench import targets
 from servekit.bench.generator import INTERRUPTED, generate
@@ -22,7 +21,7 @@ from servekit.errors import UserError
 from servekit.project import Project
 from servekit.runtime.loader import SHARED
 from servekit.runtime.types import Json
-from servekit.server.memory import memory_mib
+from servekit.server.memory import available_mib, memory_mib
 from servekit.server.process import Server
 from servekit.server.readiness import wait_until_ready
 from servekit.server.settings import Settings
@@ -35,10 +34,17 @@ _MEMORY_MARGIN = 1.5
 class Failed(Exception):
     """This candidate is out, and the search goes on."""
 
-    def __init__(self, candidate: Candidate, reason: str, too_large: bool = False) -> None:
+    def __init__(
+        self,
+        candidate: Candidate,
+        reason: str,
+        too_large: bool = False,
+        memory_mib: float | None = None,
+    ) -> None:
         super().__init__(reason)
         self.candidate = candidate
         self.too_large = too_large
+        self.memory_mib = memory_mib
 
 
 @dataclass
@@ -77,16 +83,22 @@ class Rig:
 
     def keep(self, candidates: Collection[Candidate]) -> None:
         for candidate in set(self._served) - set(candidates):
-            _remove(self._served.pop(candidate).server.project)
+            self.drop(candidate)
+
+    def drop(self, candidate: Candidate) -> None:
+        if served := self._served.pop(candidate, None):
+            _remove(served.server.project)
 
     def serve(self, candidate: Candidate, patience: float) -> Served:
         """Idle servers cost only memory, so others stay up where there is enough."""
+        if candidate in self._served and not _is_whole(self._served[candidate]):
+            self.drop(candidate)  # it died while idle, which is not its fault
         if candidate not in self._served:
             began = time.monotonic()
             needed = self._worker_mib[candidate.shared_engine] * candidate.workers
-            if _MEMORY_MARGIN * needed > _available_mib():
+            if _MEMORY_MARGIN * needed > available_mib():
                 self.keep([])
-            if needed > (free := _available_mib()):
+            if needed > (free := available_mib()):
                 reason = f"Not started: it needs about {needed:,.0f} MiB, and {free:,.0f} are free."
                 raise Failed(candidate, reason, too_large=True)
             try:
@@ -100,7 +112,13 @@ class Rig:
         return self._served[candidate]
 
     def run(
-        self, candidate: Candidate, load: Load, seconds: float, warm_up: float, seed: int
+        self,
+        candidate: Candidate,
+        load: Load,
+        seconds: float,
+        warm_up: float,
+        seed: int,
+        patience: float = math.inf,
     ) -> Run:
         served = self._served[candidate]
         plan = Plan(
@@ -108,7 +126,7 @@ class Rig:
             load=load,
             seconds=seconds,
             warm_up=warm_up,
-            timeout=max(TIMEOUT_SECONDS, 3 * seconds),
+            timeout=max(TIMEOUT_SECONDS, min(self._subject.response_timeout, patience)),
             seed=seed,
         )
         run, served.is_warm = generate(plan), True
@@ -139,13 +157,13 @@ class Rig:
         target = Target(model=archive.name, urls=[]).model_copy(update=address)
         try:
             wait_until_ready(server, patience)
-            read_back = _read_back(target, candidate)
+            read_back, pids = _read_back(target, candidate), _worker_pids(server, archive.name)
         except UserError as error:
             _remove(project)
             raise Failed(candidate, str(error)) from None
         self.traffic = self.traffic or self._choose_traffic(target, server)
         target = self.traffic.model_copy(update=address)
-        return Served(server, target, read_back, _worker_pids(server, archive.name))
+        return Served(server, target, read_back, pids)
 
     def _choose_traffic(self, target: Target, server: Server) -> Target:
         target = targets.prepare(target, self._images, server.client.timeout, server=server)
@@ -169,7 +187,11 @@ def _private_settings(project: Project) -> Settings:
     for listener in ("grpc_inference", "grpc_management"):
         properties |= {f"{listener}_address": "127.0.0.1", f"{listener}_port": "0"}
     properties |= {"disable_token_authorization": "true", "metrics_mode": "prometheus"}
-    properties |= {"enable_model_api": "false", "allowed_urls": "(?!)"}
+    properties |= {
+        "enable_model_api": "false",
+        "allowed_urls": "(?!)",
+        "enable_metrics_api": "true",
+    }
     properties.pop("model_snapshot", None)  # it would outrank the archive
     for key in {"plugins_path", "metrics_config"} & properties.keys():
         properties[key] = str(project.root.resolve() / properties[key])
@@ -193,13 +215,10 @@ def _read_back(target: Target, candidate: Candidate) -> Json:
 
 
 def _problem(served: Served, run: Run) -> str | None:
+    if not _is_whole(served):
+        return "A worker or the JVM crashed, or was killed, under load."
     if run.aborted:
-        return run.aborted
-    try:
-        if _worker_pids(served.server, served.target.model) != served.worker_pids:
-            return "A worker crashed or was killed under load."
-    except UserError as error:
-        return str(error)
+        return "The server stopped answering under load."
     failed = [sample for sample in run.samples if sample.error]
     # A 4xx is about the image, and the same for every candidate.
     own = [sample for sample in failed if not str(sample.error).startswith("HTTP 4")]
@@ -209,13 +228,17 @@ def _problem(served: Served, run: Run) -> str | None:
     return None
 
 
+def _is_whole(served: Served) -> bool:
+    try:
+        pids = _worker_pids(served.server, served.target.model)
+    except UserError:
+        return False
+    return pids == served.worker_pids and pids <= set(served.server.process_ids())
+
+
 def _worker_pids(server: Server, model: str) -> set[int]:
     workers = server.client.describe(model)["workers"]
     return {worker["pid"] for worker in workers if worker["status"] == "READY"}
-
-
-def _available_mib() -> float:
-    return float(psutil.virtual_memory().available / 2**20)
 
 
 def _remove(project: Project) -> None:

@@ -8,22 +8,17 @@ from servekit.bench.tuning.space import Candidate
 # A target is judged by p99's upper bound, so the p99 itself has to stay below it.
 _AIM = 0.75
 _IN_TRANSIT = 2
-_LIGHTEST, _HEAVIEST = 0.05, 0.95  # shares of the capacity
+_LIGHTEST, _HEAVIEST = 0.05, 0.9  # shares of the capacity
 
 
-def saturating(*candidates: Candidate) -> Load:
+def saturating(candidate: Candidate) -> Load:
     """Enough users that each worker has a full batch waiting when it finishes one."""
-    users = max(2 * each.workers * each.batch_size for each in candidates) + _IN_TRANSIT
-    return Load(mode="users", amount=users)
+    return Load(mode="users", amount=2 * candidate.workers * candidate.batch_size + _IN_TRANSIT)
 
 
 def open_loop(rate: float, capacity: float) -> Load:
     rate = min(max(rate, _LIGHTEST * capacity), _HEAVIEST * capacity)
     return Load(mode="rate", amount=float(f"{rate:.3g}"))
-
-
-def is_lightest(load: Load, capacity: float) -> bool:
-    return load == open_loop(0, capacity)
 
 
 def smooth_throughput(run: Run) -> float:
@@ -48,7 +43,7 @@ def rate_within(run: Run, capacity: float, limit_ms: float) -> float:
     latencies = run.latencies()
     if not latencies:
         return run.load.amount
-    used = min(len(run.measured) / run.seconds / capacity, _HEAVIEST)
+    used = min(len(run.measured) / run.seconds / capacity, 0.99)
     room = _AIM * limit_ms / quantile_of(latencies, 0.99)
     odds: float = used / (1 - used) * room ** (1 / max(used, 1 / 3))
-    return capacity * odds / (1 + odds)
+    return capacity * min(odds / (1 + odds), _HEAVIEST)

@@ -48,9 +48,7 @@ class Search:
         self._rng = random.Random(seed)
 
     def find_winner(self) -> Candidate | None:
-        """None when no candidate works."""
-        if not self._lab.trials:
-            self._lab.measure(self._current, 0)
+        """The first trial must be of the current settings. None when no candidate works."""
         if not any(trial.round for trial in self._lab.trials):
             self._open()
             self._climb()
@@ -133,7 +131,12 @@ class Search:
             played = {trial.candidate for trial in self._lab.trials if trial.round == number}
             waiting = [each for each in scores if each not in played]
             cost = sum(map(self._lab.cost, waiting))
-            if len(scores) < 2 or (waiting and self._lab.spent + cost > self._seconds):
+            if self._lab.spent + cost > self._seconds:
+                # One that took a failed finalist's place may have no time to catch up.
+                if not played & scores.keys():
+                    break
+                scores, waiting = {each: scores[each] for each in scores if each in played}, []
+            elif len(scores) < 2:
                 break
             for candidate in self._rng.sample(waiting, len(waiting)):
                 self._lab.measure(candidate, number)

@@ -13,7 +13,6 @@ from servekit.archive import MANIFEST_FILE, Archive
 from servekit.bench.tuning.space import DELAYS_MS, Candidate, Layout, Space
 from servekit.build.model_file import ModelFile, read_model_file
 from servekit.errors import UserError
-from servekit.hardware import this_machine
 from servekit.project import Project
 from servekit.runtime.engines.gpu import why_not_on_gpu
 from servekit.runtime.record import RECORD_FILE, Hardware, Record
@@ -21,7 +20,7 @@ from servekit.runtime.types import Json
 from servekit.server.settings import Settings
 
 _CONFIG_FILE = "model-config.yaml"
-_TORCHSERVE_DELAY_MS = 100
+_TORCHSERVE_DELAY_MS, _TORCHSERVE_TIMEOUT = 100, 120
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Subject:
         own = file.spec.torchserve_settings() if file else _packed_config(archive)
         config = _server_config(server, archive) | own
         default_workers = server.number("default_workers_per_model", 0)
-        return cls(archive, file, record, config, this_machine(), default_workers)
+        return cls(archive, file, record, config, server.machine(), default_workers)
 
     @property
     def space(self) -> Space:
@@ -67,6 +66,10 @@ class Subject:
         layout = Layout(workers, threads, self._is_shared)
         delay = self._number("maxBatchDelay", _TORCHSERVE_DELAY_MS)
         return Candidate.of(layout, self._number("batchSize", 1), delay)
+
+    @property
+    def response_timeout(self) -> int:
+        return self._number("responseTimeout", _TORCHSERVE_TIMEOUT)
 
     def keys_for(self, winner: Candidate, queue_size: int) -> Json:
         """What to set: in the model's YAML, or in a foreign archive's model-config.yaml."""
@@ -115,8 +118,10 @@ class Subject:
     def _is_on_gpu(self) -> bool:
         if not (self.hardware.gpus and self.record):
             return bool(self.hardware.gpus)
-        networks = self.record.networks.values()
-        return self.record.device != "cpu" and any(not why_not_on_gpu(n, 0) for n in networks)
+        import torch
+
+        gpu = 0 if self.record.device != "cpu" and torch.cuda.is_available() else None
+        return any(not why_not_on_gpu(each, gpu) for each in self.record.networks.values())
 
     @property
     def _is_shared(self) -> bool:
@@ -163,7 +168,7 @@ def _packed_config(archive: Archive) -> Json:
 def _server_config(server: Settings, archive: Archive) -> Json:
     """What config.properties says of this model, which the archive's own settings outrank."""
     config: Json = {
-        f"{kind}Timeout": server.number(f"default_{kind}_timeout", 120)
+        f"{kind}Timeout": server.number(f"default_{kind}_timeout", _TORCHSERVE_TIMEOUT)
         for kind in ("response", "startup")
     }
     own: Json = server.per_model().get(archive.name, {}).get(archive.version, {})

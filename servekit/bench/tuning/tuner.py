@@ -14,11 +14,12 @@ from servekit.bench import saving
 from servekit.bench.payloads import read_images
 from servekit.bench.plan import Target
 from servekit.bench.runs import Run
+from servekit.bench.stats import paired_ratio
 from servekit.bench.tuning import report, wording
 from servekit.bench.tuning.journal import Journal, Trial
 from servekit.bench.tuning.lab import Aim, RealLab
 from servekit.bench.tuning.outcome import OUTCOME_FILE, Outcome, Proven
-from servekit.bench.tuning.proof import Proof, Side
+from servekit.bench.tuning.proof import OutOfBudget, Proof, Side
 from servekit.bench.tuning.queue_size import queue_size
 from servekit.bench.tuning.rig import Failed, Rig
 from servekit.bench.tuning.search import Search
@@ -30,7 +31,7 @@ from servekit.project import Project
 from servekit.server.settings import Settings
 
 # The search's share of the budget. A p99 takes longer to prove.
-_SEARCH_SHARE, _P99_SEARCH_SHARE = 0.65, 0.55
+_SEARCH_SHARE, _P99_SEARCH_SHARE = 0.65, 0.5
 _PROOF_EXTRA_SECONDS = 25  # much of a run's cost does not shrink with the budget
 _BUSY_PERCENT = 25
 _ROLES: tuple[Literal["winner", "current"], ...] = ("winner", "current")
@@ -78,11 +79,15 @@ class Tuner:
 
     def _search_and_prove(self, seed: int) -> tuple[Proof, list[Side]]:
         lab, current = self._lab, self.subject.current
-        share = _P99_SEARCH_SHARE if self.aim.p99_ms else _SEARCH_SHARE
-        seconds = share * self.aim.budget_seconds - _PROOF_EXTRA_SECONDS
-        search = Search(lab, self.subject.space, current, seconds, seed)
-        record = self.subject.archive.record
+        record, budget = self.subject.record, self.aim.budget_seconds
         proof = Proof(lab, record.networks if record else (), self._on_proof_run)
+        if not lab.trials:
+            lab.measure(current, 0)
+        if (reserve := proof.time_to_reserve(current)) > 1.5 * lab.left:
+            raise OutOfBudget(lab.spent + 2 * reserve)
+        share = _P99_SEARCH_SHARE if self.aim.p99_ms else _SEARCH_SHARE
+        seconds = min(share * budget - _PROOF_EXTRA_SECONDS, budget - reserve)
+        search = Search(lab, self.subject.space, current, seconds, seed)
         while winner := search.find_winner():
             rival = current != winner and not any(t.failure for t in lab.trials_of(current))
             self._say(f"Proving {winner}" + " against the current settings" * rival)
@@ -126,7 +131,7 @@ class Tuner:
         self, outcome: Outcome, proof: Proof, winner: Side, current: Side | None = None
     ) -> None:
         if current and not proof.never_meets_target(current):
-            outcome.gain = proof.gain(winner, current)
+            outcome.gain = paired_ratio(winner.scores, current.scores)
             is_better = (outcome.gain.low or 0) > 1
         else:  # the current settings are the winner, or are of no use
             is_better = winner.candidate != self.subject.current
@@ -138,11 +143,10 @@ class Tuner:
 
     def _queue_size(self, side: Side) -> int:
         assert side.served
-        rate = side.capacity if self.aim.p99_ms else mean(run.throughput for run in side.runs)
         wait = self.wait_seconds and max(self.wait_seconds, (self.aim.p99_ms or 0) / 1000)
         request_bytes = mean(map(len, read_images(side.served.target)))
         vmargs = Settings.read(self.project.config).properties.get("vmargs", "")
-        return queue_size(side.candidate, rate, wait, request_bytes, vmargs)
+        return queue_size(side.candidate, mean(side.capacities), wait, request_bytes, vmargs)
 
     def _identity(self) -> str:
         """Trials are resumed only where they were of the same thing. The budget may change."""

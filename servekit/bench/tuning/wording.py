@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator
 
-from servekit.bench.assembly import MIN_RUNS
 from servekit.bench.result import Result
 from servekit.bench.runs import Run
 from servekit.bench.tuning.breakdown import bottleneck
@@ -27,11 +26,8 @@ def proof_line(candidate: Candidate, run: Run) -> str:
 
 
 def warnings_for_tuning(result: Result, known: Collection[str]) -> list[str]:
-    """bench's warnings, less those whose cure is an option that only bench has."""
-    warnings = [w for w in result.warnings if "--runs" not in w and "Run longer" not in w]
-    if len(result.runs) < MIN_RUNS:
-        warnings.append(f"{len(result.runs)} rounds are too few to trust. Raise --budget.")
-    return [each for each in warnings if each not in known]
+    """bench's warnings, less the one about too few replies, which the figures themselves show."""
+    return [each for each in result.warnings if each not in known and "Run longer" not in each]
 
 
 def verdict(outcome: Outcome) -> str:
@@ -40,7 +36,11 @@ def verdict(outcome: Outcome) -> str:
     gain = outcome.gain
     ratio = ""
     if gain.value:
-        what = f"the rate within {outcome.p99_ms:g} ms" if outcome.p99_ms else "the throughput"
+        what = (
+            f"the estimated rate within {outcome.p99_ms:g} ms"
+            if outcome.p99_ms
+            else "the throughput"
+        )
         ratio = f"{gain.value:.2f} times {what} (95% interval {gain.low:.2f} to {gain.high:.2f})"
     if outcome.verdict == "better":
         rest = f"gives {ratio}" if ratio else f"works, and the current settings {_fault(outcome)}"

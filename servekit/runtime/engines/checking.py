@@ -30,6 +30,17 @@ class Probe(NamedTuple):
     def is_answered_by(self, engine: Engine, precision: str) -> bool:
         return distance(engine.run(*self.inputs)[0], self.output) <= TOLERANCE[precision]
 
+    def has_independent_rows(self, engine: Engine) -> bool:
+        """Whether two calls as one batch get the answers that they get apart."""
+        other = [np.roll(each, each.size // 3 + 1) for each in self.inputs]
+        try:
+            apart = zip(engine.run(*self.inputs), engine.run(*other), strict=True)
+            together = engine.run(*map(np.concatenate, zip(self.inputs, other, strict=True)))
+            pairs = zip(together, map(np.concatenate, apart), strict=True)
+            return all(distance(*pair) <= TOLERANCE["half"] for pair in pairs)
+        except Exception:  # each library refuses a shape in its own way
+            return False
+
 
 def distance(output: NDArray, expected: NDArray) -> float:
     """The error relative to how much the expected values vary: 0 is equal, 1 is unrelated."""

@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 
 from servekit.runtime.engines.checking import TOLERANCE, distance
+from servekit.runtime.engines.halving import is_out_of_memory
 from servekit.runtime.engines.torch_engine import TorchEngine
 from servekit.runtime.record import GpuOptions, NetworkRecord
 from servekit.runtime.types import NDArray
@@ -48,7 +50,10 @@ class CudaEngine(TorchEngine):
             ]
         elif options.graphs:
             log.warning("CUDA graphs are off: they need one image input of any batch size.")
-        expected = [self.run(*call) for call in calls]
+        expected = []
+        for call in calls:
+            with suppress(RuntimeError, AssertionError, MemoryError):  # a batch too large for it
+                expected.append((call, self.run(*call)))
         switches = {
             "channels-last": (takes_images, self._use_channels_last),
             "half": (options.half, self._use_half),
@@ -56,11 +61,11 @@ class CudaEngine(TorchEngine):
         }
         kept = []
         for name, (is_wanted, switch) in switches.items():
-            if not is_wanted:
+            if not (is_wanted and expected):
                 continue
             try:
                 switch(True)
-                problem = self._difference(calls, expected)
+                problem = self._difference(expected)
             except (RuntimeError, AssertionError, MemoryError) as error:
                 problem = str(error).strip().partition("\n")[0]
             if problem:
@@ -75,7 +80,9 @@ class CudaEngine(TorchEngine):
         with self._running:
             try:
                 return self._run(inputs)
-            except torch.OutOfMemoryError as error:
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
                 reason = str(error)
             # Only past the handler is the traceback gone, and with it the tensors that it held.
             torch.cuda.empty_cache()
@@ -114,11 +121,11 @@ class CudaEngine(TorchEngine):
         return next((each for each in fitting if each.pixels.shape[1:] == pixels.shape[1:]), None)
 
     def _difference(
-        self, calls: Sequence[Sequence[NDArray]], expected: list[list[NDArray]]
+        self, expected: Sequence[tuple[Sequence[NDArray], list[NDArray]]]
     ) -> str | None:
         error = max(
             distance(output, wanted)
-            for call, outputs in zip(calls, expected, strict=True)
+            for call, outputs in expected
             for output, wanted in zip(self.run(*call), outputs, strict=True)
         )
         is_close = error <= TOLERANCE["half" if self._half else "fp32"]

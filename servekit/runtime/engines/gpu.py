@@ -31,24 +31,26 @@ def open_on_gpu(
     folder: Path, record: NetworkRecord, options: GpuOptions, threads: int, gpu: int
 ) -> tuple[Engine, str]:
     """The engine, and its description."""
-    device = f"cuda:{gpu}"
-    if record.reference.engine != "torch":
+    # An archive from before ONNX copies may have no probe.
+    probe = Probe.read(folder) if (folder / PROBE_FILE).exists() else None
+    if record.reference.engine == "torch":
+        from servekit.runtime.engines.cuda_engine import CudaEngine
+
+        cuda = CudaEngine(folder / record.reference.file, record, threads, f"cuda:{gpu}")
+        example = probe.inputs if probe else []
+        if size := record.fixed_batch:
+            example = [batch.take(range(size), axis=0, mode="wrap") for batch in example]
+        features = cuda.speed_up(options, example) if example else []
+        engine = for_any_batch(cuda, record)
+        description = ", ".join([f"torch fp32 on cuda:{gpu}", *features])
+    else:
         from servekit.runtime.engines.onnx_engine import OnnxEngine
 
         engine = for_any_batch(OnnxEngine(folder / ONNX_FILE, threads, gpu), record)
+        description = f"onnxruntime fp32 on cuda:{gpu}"
         # The probe's answer may be int8's, and a GPU may compute in TF32.
         precision = "int8" if record.tuned.precision == "int8" else "half"
-        if not Probe.read(folder).is_answered_by(engine, precision):
+        if not (probe and probe.is_answered_by(engine, precision)):
             raise RuntimeError("ONNX Runtime does not give the answer that the build got")
-        return Halving(engine), f"onnxruntime fp32 on {device}"
-
-    from servekit.runtime.engines.cuda_engine import CudaEngine
-
-    cuda = CudaEngine(folder / record.reference.file, record, threads, device)
-    features = []
-    if (folder / PROBE_FILE).exists():  # an older archive may have none
-        example = Probe.read(folder).inputs
-        if size := record.fixed_batch:
-            example = [batch.take(range(size), axis=0, mode="wrap") for batch in example]
-        features = cuda.speed_up(options, example)
-    return Halving(for_any_batch(cuda, record)), ", ".join([f"torch fp32 on {device}", *features])
+    can_split = probe and probe.has_independent_rows(engine)
+    return Halving(engine) if can_split else engine, description

@@ -14,7 +14,15 @@ log = logging.getLogger(__name__)
 _REMEMBER_SECONDS = 60
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    """CUDA's libraries have no class of error for it."""
+    signs = ("failed to allocate memory", "out of memory", "alloc_failed")
+    return any(sign in str(error).lower() for sign in signs)
+
+
 class Halving:
+    """For a network whose rows are independent."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._too_many_bytes = 0
@@ -32,6 +40,4 @@ class Halving:
                 self._too_many_bytes, self._forget_at = size, time.monotonic() + _REMEMBER_SECONDS
         halves = (slice(rows // 2), slice(rows // 2, rows))
         pieces = [self.run(*(batch[half] for batch in inputs)) for half in halves]
-        if [rows_in(piece) for piece in pieces] != [rows // 2, rows - rows // 2]:
-            raise MemoryError("Out of memory, and this network's batches can't be split.")
         return [np.concatenate(output) for output in zip(*pieces, strict=True)]

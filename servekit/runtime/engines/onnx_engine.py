@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
+from servekit.runtime.engines.halving import is_out_of_memory
 from servekit.runtime.types import NDArray
 
 CUDA_PROVIDER = "CUDAExecutionProvider"
-_OUT_OF_MEMORY = ("failed to allocate memory", "out of memory", "alloc_failed")
 
 
 class OnnxEngine:
@@ -31,7 +31,7 @@ class OnnxEngine:
         feed = dict(zip(self._names, map(np.ascontiguousarray, inputs), strict=True))
         try:
             return list(self._session.run(None, feed))
-        except Exception as error:  # it has no class for this
-            if any(sign in str(error).lower() for sign in _OUT_OF_MEMORY):
+        except Exception as error:
+            if is_out_of_memory(error):
                 raise MemoryError(str(error)) from None
             raise

@@ -1,8 +1,10 @@
-"""The engine's process: host SOCKET FOLDER PLACEMENT_JSON. It ends with its last worker."""
+"""The engine's process: host SOCKET SECONDS_TO_LOAD FOLDER PLACEMENT_JSON."""
 
 import logging
 import os
+import re
 import select
+import signal
 import socket
 import sys
 import threading
@@ -22,6 +24,7 @@ from servekit.runtime.types import Json
 
 _LINGER_SECONDS = 0.5  # after a failed load, to tell the workers why
 _MAX_TEXT = 4000
+_GPU_FAULT = re.compile(r"(cuda|cudnn|cublas) (error|failure)", re.I)
 
 
 class Call(NamedTuple):
@@ -76,7 +79,10 @@ class Host:
             self._mergers = {name: Merger(name, each._engine) for name, each in networks.items()}
             described = {name: str(network) for name, network in networks.items()}
             self._greeting = {"pid": os.getpid(), "networks": described}
-            for _ in range(placement.lanes - 1):
+            signal.alarm(0)
+            # A GPU gains from one large batch, and a CPU from several small ones side by side.
+            uses_cpu = any(text.endswith("on cpu") for text in described.values())
+            for _ in range(placement.lanes - 1 if uses_cpu else 0):
                 _start_vital_thread(self._run_lane)
         self._run_lane()
 
@@ -89,8 +95,8 @@ class Host:
         for call, outcome in zip(calls, outcomes, strict=True):
             if not isinstance(outcome, Exception):
                 self._reply(call.channel, {"merged": len(calls)}, outcome)
-            elif "CUDA error" in str(outcome) and not isinstance(outcome, MemoryError):
-                raise outcome  # the context is broken for good, and only a new process has another
+            elif _GPU_FAULT.search(str(outcome)) and not isinstance(outcome, MemoryError):
+                raise outcome  # the context may be broken for good; a new process has another
             else:
                 self._reply(call.channel, {"error": _explain(outcome)})
 
@@ -164,7 +170,8 @@ def _start_vital_thread(work: Callable[[], None]) -> None:
 
 
 if __name__ == "__main__":
-    host, (_, number, folder, placement) = Host(), sys.argv
+    host, (_, number, seconds, folder, placement) = Host(), sys.argv
+    signal.alarm(int(seconds))  # ends a load that hangs
     _start_vital_thread(
         lambda: host.load_and_serve(Path(folder), Placement.model_validate_json(placement))
     )

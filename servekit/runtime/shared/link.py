@@ -28,6 +28,7 @@ from servekit.runtime.types import Json, NDArray
 log = logging.getLogger(__name__)
 
 _RESTART_SECONDS = 10  # how long after its death a call still waits for the engine
+_LOAD_SECONDS = 120  # beyond a multiple of the first load's
 _FIRST_TRIES = 3
 _PAUSES = (0.05, 0.2, 1, 2, 5)  # between failed starts
 
@@ -62,7 +63,10 @@ class Link:
         self._changed = threading.Condition()
         self._wait_until = float("inf")
         self.descriptions: dict[str, str] = {}
+        self._load_seconds = 0  # no limit: TorchServe's startupTimeout bounds the first load
+        began = time.monotonic()
         self._session = self._first_session()
+        self._load_seconds = _LOAD_SECONDS + round(5 * (time.monotonic() - began))
         threading.Thread(target=self._stay_connected, daemon=True).start()
 
     def call(self, network: str, inputs: list[NDArray]) -> tuple[Json, list[NDArray]]:
@@ -167,12 +171,13 @@ class Link:
                 return connection
 
     def _start_engine(self, listener: int) -> None:
+        arguments = [str(listener), str(self._load_seconds), *self._command]
         # This very copy of the runtime, which may be an archive's.
         paths = [str(Path(__file__).parents[3]), os.environ.get("PYTHONPATH")]
         # Not this worker's output, which TorchServe closes when the worker ends.
         output = tempfile.TemporaryFile()  # noqa: SIM115 (_report_end closes it)
         engine = subprocess.Popen(
-            [sys.executable, "-Pm", "servekit.runtime.shared.host", str(listener), *self._command],
+            [sys.executable, "-Pm", "servekit.runtime.shared.host", *arguments],
             env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))},
             pass_fds=[listener],
             stdin=subprocess.DEVNULL,
