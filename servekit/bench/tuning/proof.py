@@ -24,6 +24,7 @@ _REPORT_SECONDS = 4
 _SAFETY = 0.92
 _FIRST_RATE_SHARE = 0.55  # of the time left; the rest is for a lower rate
 _STEP_DOWN = 0.75
+_COMFORTABLE = 0.8  # of a capacity
 
 
 class OutOfBudget(UserError):
@@ -68,11 +69,11 @@ class Proof:
         self._lab.keep(candidates)
         if not self._p99_ms:
             return self._play({each: scoring.saturating(each) for each in candidates})
-        sides = self._play({each: self._rate_of(each) for each in candidates}, _FIRST_RATE_SHARE)
+        sides = self._play(self._rates(candidates, 1), _FIRST_RATE_SHARE)
         if self.meets_target(sides[0]) or self._is_lightest(sides[0]):
             return sides
         try:
-            return self._play({each: self._rate_of(each, _STEP_DOWN) for each in candidates})
+            return self._play(self._rates(candidates, _STEP_DOWN))
         except OutOfBudget:
             return sides
 
@@ -94,10 +95,23 @@ class Proof:
             result.goals = [latency_goal(side.runs, 0.99, self._p99_ms)]
         return result
 
-    def _rate_of(self, candidate: Candidate, share: float = 1.0) -> Load:
-        trials = self._lab.trials_of(candidate)
-        capacity = geometric_mean(trial.capacity or 0 for trial in trials)
-        return scoring.open_loop(share * geometric_mean(t.score for t in trials), capacity)
+    def _rates(self, candidates: list[Candidate], share: float) -> dict[Candidate, Load]:
+        """The winner's for both, so that the search's luck can't enter the gain, unless that is
+        clearly more than the current settings can take."""
+        winner, *others = candidates
+        rates = {each: self._rate_of(each, share) for each in candidates}
+        for each in others:
+            has_room = rates[winner].amount <= _COMFORTABLE * self._capacity_of(each)
+            if has_room and rates[each] != self._rate_of(each, 0):
+                rates[each] = rates[winner]
+        return rates
+
+    def _rate_of(self, candidate: Candidate, share: float) -> Load:
+        score = geometric_mean(trial.score for trial in self._lab.trials_of(candidate))
+        return scoring.open_loop(share * score, self._capacity_of(candidate))
+
+    def _capacity_of(self, candidate: Candidate) -> float:
+        return geometric_mean(trial.capacity or 0 for trial in self._lab.trials_of(candidate))
 
     def _is_lightest(self, side: Side) -> bool:
         return side.load == self._rate_of(side.candidate, 0)

@@ -64,7 +64,9 @@ class Search:
             first.capacity or math.inf
         ):
             size //= 2
-        openers = [Candidate.of(layout, n) for layout in self._space.layouts for n in (1, size)]
+        layouts = self._space.layouts
+        pairs = [layouts[start : start + 2] for start in range(0, len(layouts), 2)]
+        openers = [Candidate.of(layout, n) for pair in pairs for n in (1, size) for layout in pair]
         if len(self._lab.trials) == 1:  # batch 1 gets a trial, whatever the budget
             self._lab.measure(next(each for each in openers if each != self._current), 0)
         self._screen(openers, _OPENING_ENDS)
