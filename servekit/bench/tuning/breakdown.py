@@ -13,7 +13,7 @@ _PART_OF_STAGE = {"decode": "decode", "preprocess": "decode", "postprocess": "re
 
 _ADVICE = {
     "model": "The model is the bottleneck: it takes {share} of a request's time outside the queue. "
-    "For more, try int8, a smaller network, more cores or a GPU.",
+    "For more, use a lighter network, more cores or a GPU.",
     "decode": "Decoding is the bottleneck: it takes {share} of a request's time outside the queue. "
     "For more, send smaller images, set the handler's min_side, or add cores.",
     "handler": "The handler is the bottleneck: it takes {share} of a request's time outside the "
