@@ -39,7 +39,7 @@ gpu-check: $(INSTALLED) ## Run the GPU tests and the engine benchmark; needs no 
 	$(PIP_INSTALL) pytest && PYTHON=$(BIN)/python sh scripts/gpu_check.sh
 
 test: $(DEV_INSTALLED) java ## Run the tests
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: $(DEV_INSTALLED) ## Run ruff and mypy
 	$(BIN)/ruff check . && $(BIN)/ruff format --check . && $(BIN)/mypy

@@ -44,6 +44,15 @@ class Fragile(ImageHandler):
 """
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of `make test`'s two processes, only one should build and serve the real models."""
+    for item in items:
+        item.add_marker(
+            pytest.mark.xdist_group("real" if "checkout" in item.fixturenames else "own")
+        )
+
+
 @pytest.fixture
 def folder(tmp_path):
     folder = Folder.create(tmp_path / "project")

@@ -66,6 +66,7 @@ def test_each_speed_up_answers_as_the_reference_does(small, device, half, graphs
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_speed_up_that_fails_or_changes_the_answers_is_left_off(tmp_path, device, caplog):
+    caplog.set_level("WARNING")
     record = stage(tmp_path, Small(gain=1e6, needs_planes=True), pixels(2, SIDE))
     engine, reference = engines(tmp_path, record, device)
     assert engine.speed_up(GpuOptions(half=True), [pixels(1, SIDE)]) == []
@@ -110,6 +111,7 @@ def test_only_independent_rows_may_be_split(axis):
 
 @needs_gpu
 def test_a_real_lack_of_gpu_memory_is_survived(small, caplog):
+    caplog.set_level("WARNING")
     network = load_networks(*small, Placement(threads=1, gpu=0))["model"]
     batch = pixels(20_000, SIDE)
     expected = network(batch[:8])

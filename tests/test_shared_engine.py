@@ -11,7 +11,6 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import httpx
 import numpy as np
@@ -47,9 +46,9 @@ def engines_of(folder):
     return running([each for each in processes if is_engine(each.info["cmdline"] or [])])
 
 
-def sockets():
-    lines = Path("/proc/net/unix").read_text().splitlines()
-    return {line.split()[-1] for line in lines if "@servekit-engine" in line}
+def socket_names(owner=None):
+    """An abstract name starts with @."""
+    return {each.laddr for each in psutil.net_connections("unix") if owner in (None, each.pid)}
 
 
 class Crowd:
@@ -95,12 +94,12 @@ def crowd(zoo, tmp_path):
 
 
 def test_one_engine_answers_each_worker_rightly_through_kills_and_leaves_nothing(crowd):
-    before = sockets(), set(Path("/dev/shm").iterdir())
     for _ in range(6):
         crowd.add()
     crowd.wait_for_answers(300)
     (engine,) = engines_of(crowd.folder)
-    assert len(sockets() - before[0]) == 1
+    (address,) = socket_names(engine.pid)
+    assert address.startswith("@")
     mapped = [each.path for each in engine.memory_maps()]
     assert any("memfd:servekit" in path for path in mapped)
     assert not any(path.startswith("/dev/shm") or "libtorch" in path for path in mapped)
@@ -118,7 +117,7 @@ def test_one_engine_answers_each_worker_rightly_through_kills_and_leaves_nothing
 
     crowd.kill(crowd.clients)
     wait_for(lambda: not engines_of(crowd.folder))
-    assert (sockets(), set(Path("/dev/shm").iterdir())) == before
+    assert address not in socket_names()
 
 
 def test_an_engine_that_hangs_or_cannot_restart_gives_503s_and_comes_back(crowd):
@@ -135,10 +134,9 @@ def test_an_engine_that_hangs_or_cannot_restart_gives_503s_and_comes_back(crowd)
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
 def test_another_user_is_hung_up_on(crowd):
-    before = sockets()
     crowd.add()
     crowd.wait_for_answers(1)
-    (address,) = sockets() - before
+    (address,) = socket_names(engines_of(crowd.folder)[0].pid)
     with new_socket() as connection:
         os.seteuid(65534)
         try:
