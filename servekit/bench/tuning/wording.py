@@ -12,7 +12,7 @@ from servekit.bench.wording import bounds, number, summary_lines
 
 
 def trial_line(trial: Trial, p99_ms: float | None) -> str:
-    start = f"{f'final {trial.round}' if trial.round else 'screen':<8}{trial.candidate}"
+    start = f"{f'final {trial.round}' if trial.round else 'screen':<9}{trial.candidate}"
     if trial.failure:
         return f"{start}: FAILED. {_short(trial.failure)}"
     score = f"about {number(trial.score)} requests/s within the target"
@@ -22,7 +22,7 @@ def trial_line(trial: Trial, p99_ms: float | None) -> str:
 
 def proof_line(candidate: Candidate, run: Run) -> str:
     p99 = number(run.figures().p99_ms)
-    return f"{'proof':<8}{candidate}: {number(run.throughput)} images/s, p99 {p99} ms"
+    return f"{'proof':<9}{candidate}: {number(run.throughput)} images/s, p99 {p99} ms"
 
 
 def warnings_for_tuning(result: Result, known: Collection[str]) -> list[str]:
