@@ -36,7 +36,7 @@ def test_a_mix_on_torchserve_with_the_management_api_apart(zoo, server):
     assert all(each["requests"] for each in result["models"].values())
     assert result["summary"]["requests"] == sum(m["requests"] for m in result["models"].values())
     assert set(result["management"]) == {"list (management)", "describe (management)"}
-    assert result["settings"]["resnet18"]["batchSize"] == 4
+    assert result["settings"]["resnet18"]["batchSize"] == server.model("resnet18").record.batch_size
 
 
 def test_workers_are_scaled_when_asked_and_then_restored(zoo, server):

@@ -146,7 +146,7 @@ def test_a_table_with_long_descriptions_is_no_pair_of_columns(read):
 @pytest.mark.parametrize(
     "page",
     [blank(1, 1), blank(900, 700), blank(30000, 1), blank(3, 9000, "black"), "cat", "coffee"],
-    ids=str,
+    ids=lambda each: str(getattr(each, "size", each)),
 )
 def test_no_text_is_an_empty_answer(read, page):
     reply = read(sample(f"{page}.jpg") if isinstance(page, str) else page)
