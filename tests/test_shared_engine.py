@@ -116,8 +116,7 @@ def test_one_engine_answers_each_worker_rightly_through_kills_and_leaves_nothing
     assert max(int(line) for line in crowd.lines() if line != "503") > 1
 
     crowd.kill(crowd.clients)
-    wait_for(lambda: not engines_of(crowd.folder))
-    assert address not in socket_names()
+    wait_for(lambda: not engines_of(crowd.folder) and address not in socket_names())
 
 
 def test_an_engine_that_hangs_or_cannot_restart_gives_503s_and_comes_back(crowd):

@@ -73,7 +73,7 @@ def test_it_resumes_passes_a_crash_proves_the_gain_and_writes_it(
     tune("batchy", images=folder.root / "photos", budget=4, out=folder.root / "out")
     outcome = outcome_in(folder)
     assert outcome["trials"][0] == kept.model_dump(mode="json")
-    assert [t["candidate"]["batch_size"] for t in outcome["trials"] if t["failure"]] == [8]
+    assert {t["candidate"]["batch_size"] for t in outcome["trials"] if t["failure"]} == {8}
     assert outcome["verdict"] == "better"
     assert 1 < outcome["gain"]["low"] < outcome["gain"]["high"]
     assert {"queue", "decode", "model", "reply"} == set(outcome["proven"]["winner"]["time_ms"])

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 _RESTART_SECONDS = 10  # how long after its death a call still waits for the engine
 _LOAD_SECONDS = 120  # beyond a multiple of the first load's
-_FIRST_TRIES = 3
+_TRIES = 3
 _PAUSES = (0.05, 0.2, 1, 2, 5)  # between failed starts
 
 
@@ -65,7 +65,7 @@ class Link:
         self.descriptions: dict[str, str] = {}
         self._load_seconds = 0  # no limit: TorchServe's startupTimeout bounds the first load
         began = time.monotonic()
-        self._session = self._first_session()
+        self._session = self._new_session()
         self._load_seconds = _LOAD_SECONDS + round(5 * (time.monotonic() - began))
         threading.Thread(target=self._stay_connected, daemon=True).start()
 
@@ -104,8 +104,8 @@ class Link:
                 self._changed.wait(min(left, _RESTART_SECONDS))
             return self._session
 
-    def _first_session(self) -> _Session:
-        for _ in range(_FIRST_TRIES - 1):
+    def _new_session(self) -> _Session:
+        for _ in range(_TRIES - 1):
             with suppress(ConnectionError):  # as from an engine that was just ending
                 return self._connect()
         return self._connect()
@@ -121,7 +121,7 @@ class Link:
             pauses = iter(_PAUSES)
             while self._session.has_ended:
                 try:
-                    self._announce(self._connect(), float("inf"))
+                    self._announce(self._new_session(), float("inf"))
                 except Exception as error:
                     log.error("The shared engine did not start:%s", quoted_lines(str(error)))
                     if isinstance(error, EngineError):  # waiting would only delay the 503
