@@ -58,7 +58,7 @@ def pixels(rows: int, side: int = 224) -> NDArray:
 
 def stage(folder: Path, module: torch.nn.Module, example: NDArray, images: bool = True) -> Record:
     """As much of an archive as an engine reads. With `images`, the engine normalises the input."""
-    rows, height, width = (*example.shape, 0, 0)[:3]
+    rows, height, width = example.shape[:3]
     recipe = Preprocess(
         height=height,
         width=width,

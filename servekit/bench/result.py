@@ -1,6 +1,5 @@
 """result.json. docs/load-testing.md describes the format."""
 
-import json
 from pathlib import Path
 from typing import Any, Literal
 
@@ -8,7 +7,7 @@ from pydantic import BaseModel
 
 from servekit.bench.plan import Load, Target
 from servekit.bench.stats import Interval
-from servekit.errors import UserError
+from servekit.bench.versioned import parse_versioned
 from servekit.textfiles import read_text
 
 FORMAT = 1
@@ -89,15 +88,11 @@ class Result(BaseModel):
 
 def read_result(path: Path) -> Result:
     path = path / RESULT_FILE if path.is_dir() else path
-    try:
-        fields = json.loads(read_text(path))
-        if fields["format"] > FORMAT:
-            raise UserError(
-                f"{path} has result format {fields['format']}, and this servekit reads up to "
-                f"{FORMAT}. Upgrade servekit."
-            )
-        return Result.model_validate(fields)
-    except (ValueError, LookupError, TypeError):
-        raise UserError(
-            f"{path} is not a whole result.json. Name a folder that `servekit bench` wrote."
-        ) from None
+    return parse_versioned(
+        Result,
+        read_text(path),
+        path,
+        kind="result",
+        if_newer="Upgrade servekit.",
+        if_damaged="is not a whole result.json. Name a folder that `servekit bench` wrote.",
+    )

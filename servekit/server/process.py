@@ -138,8 +138,7 @@ class Server:
         return current is None or current.state.pid != self.state.pid
 
     def process_ids(self) -> list[int]:
-        """The JVM's, and those of all that it started."""
-        return [process.pid for process in psutil.process_iter() if self._started(process)]
+        return [process.pid for process in self._processes()]
 
     def stop(self, seconds: float = _STOP_SECONDS) -> None:
         """What has not ended in `seconds` is killed."""
@@ -163,7 +162,7 @@ class Server:
 
     def _clear_up(self) -> None:
         """Kill what is left, such as a worker that was still loading when the JVM ended."""
-        left = [process for process in psutil.process_iter() if self._started(process)]
+        left = self._processes()
         for process in left:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
@@ -173,6 +172,10 @@ class Server:
         if current and current.state.pid == self.state.pid:
             _key_file(self.project).unlink(missing_ok=True)
             _state_file(self.project).unlink()
+
+    def _processes(self) -> list[psutil.Process]:
+        """The JVM, and all that it started."""
+        return [process for process in psutil.process_iter() if self._started(process)]
 
     def _started(self, process: psutil.Process) -> bool:
         """The JVM leads a session of its own, and all in it inherit its temp folder."""

@@ -1,6 +1,5 @@
 """The trials of an unfinished search, saved after each one."""
 
-import json
 import random
 from pathlib import Path
 
@@ -8,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from servekit.bench.plan import Load
 from servekit.bench.tuning.space import Candidate
-from servekit.errors import UserError
+from servekit.bench.versioned import parse_versioned
 from servekit.textfiles import replace_file
 
 FORMAT = 1
@@ -37,16 +36,14 @@ class Journal(BaseModel):
     def read(cls, path: Path) -> "Journal":
         if not path.exists():
             return cls()
-        try:
-            fields = json.loads(path.read_bytes())
-            if fields["format"] > FORMAT:
-                raise UserError(
-                    f"{path} has tuner format {fields['format']}, and this servekit reads up to "
-                    f"{FORMAT}. Upgrade servekit, or start again with --restart."
-                )
-            return cls.model_validate(fields)
-        except (ValueError, LookupError, TypeError):
-            raise UserError(f"{path} is damaged. Start again with --restart.") from None
+        return parse_versioned(
+            cls,
+            path.read_bytes(),
+            path,
+            kind="tuner",
+            if_newer="Upgrade servekit, or start again with --restart.",
+            if_damaged="is damaged. Start again with --restart.",
+        )
 
     def save(self, path: Path) -> None:
         replace_file(path, self.model_dump_json(indent=2).encode())

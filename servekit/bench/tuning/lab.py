@@ -9,7 +9,6 @@ from statistics import mean
 
 from servekit.bench.plan import Load
 from servekit.bench.runs import Run
-from servekit.bench.stats import quantile_of
 from servekit.bench.tuning import scoring
 from servekit.bench.tuning.journal import Journal, Trial
 from servekit.bench.tuning.rig import Failed, Rig, Served
@@ -168,7 +167,7 @@ class RealLab:
             capacity=capacity,
             load=run.load,
             throughput=scoring.smooth_throughput(run),
-            p99_ms=quantile_of(run.latencies(), 0.99) if run.latencies() else None,
+            p99_ms=run.figures().p99_ms,
             memory_mib=memory,
         )
 
