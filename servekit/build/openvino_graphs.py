@@ -42,8 +42,10 @@ def taking_pixels(
     builder = openvino.preprocess.PrePostProcessor(graph)
     image = builder.input(0)
     image.tensor().set_element_type(openvino.Type.u8).set_layout(openvino.Layout("NHWC"))
-    image.model().set_layout(openvino.Layout("NHWC" if channels_last else "NCHW"))
-    steps = image.preprocess()
+    layout = openvino.Layout("NHWC" if channels_last else "NCHW")
+    image.model().set_layout(layout)
+    # First, since arithmetic on interleaved channels is not vectorised.
+    steps = image.preprocess().convert_layout(layout)
     if bgr:
         steps.reverse_channels()
     steps.convert_element_type(openvino.Type.f32)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from ts.service import Service
 
+from servekit.runtime.allocator import keep_freed_memory
 from servekit.runtime.clock import Clock
 from servekit.runtime.cores import available_cores
 from servekit.runtime.errors import TooLarge, attempt
@@ -52,6 +53,7 @@ class Worker:
         timeout = record.response_timeout * _SHARE_OF_TIMEOUT
         networks = networks_for_worker(folder, record, workers, usable_gpu, timeout)
         self._pipeline = assemble(folder, record, networks)
+        keep_freed_memory()  # after loading, whose buffers are not needed again
         self._pipeline.warm_up((folder / EXAMPLE_FILE).read_bytes())
         for name, network in self._pipeline.handler.networks.items():
             log.info("Network %s: %s, threads: %d", name, network, self._threads)

@@ -1,0 +1,15 @@
+"""Keeping freed memory for the next batch."""
+
+import ctypes
+from contextlib import suppress
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_LARGEST_KEPT = 32 * 2**20  # the most that glibc would choose by itself
+
+
+def keep_freed_memory() -> None:
+    """glibc gives an image's buffers back to the kernel, and the next one faults them in again."""
+    with suppress(AttributeError):  # another C library
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT)
+        mallopt(_M_TRIM_THRESHOLD, 2 * _LARGEST_KEPT)
