@@ -2,9 +2,10 @@
 
 import json
 import re
+import shutil
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -50,6 +51,21 @@ class Archive:
                 if name.startswith("/") or ".." in PurePosixPath(name).parts:
                     raise UserError(f"{self.path} has an entry that points outside it: {name!r}.")
             mar.extractall(folder, names)
+
+    def copy_with(self, changed: Mapping[str, str], path: Path) -> "Archive":
+        """A copy in which these files, by name, have this text."""
+        with _opened(self.path) as old, zipfile.ZipFile(path, "w") as new:
+            for name, text in changed.items():
+                new.writestr(name, text)
+            for entry in old.infolist():
+                if entry.filename not in changed and not entry.is_dir():
+                    large = entry.file_size > zipfile.ZIP64_LIMIT
+                    with (
+                        old.open(entry) as source,
+                        new.open(entry.filename, "w", force_zip64=large) as copy,
+                    ):
+                        shutil.copyfileobj(source, copy)
+        return Archive.read(path)
 
 
 @contextmanager

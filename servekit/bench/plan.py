@@ -14,11 +14,14 @@ TIMEOUT_SECONDS = 30.0
 BURST_CONNECTIONS = 100
 MAX_ERROR_RATE = 0.01
 
+Protocol = Literal["predictions", "triton"]  # the second is its raw binary request
+
 
 class Target(BaseModel):
     model: str
     urls: list[str]
     management_url: str | None = None
+    protocol: Protocol = "predictions"
     reply: ReplyKind = "json"
     images: Path | None = None  # a folder or one file; None is the samples
     image_count: int = 0

@@ -1,8 +1,9 @@
 """report.html: one page that needs no network and runs no script."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from servekit.bench import plots, wording
 from servekit.bench.result import Result
@@ -14,8 +15,8 @@ def render(result: Result, runs: Sequence[Run]) -> str:
     return render_page("report.html.j2", result=result, words=wording, plots=drawn)
 
 
-def render_page(template: str, **values: object) -> str:
-    environment = Environment(
-        loader=PackageLoader("servekit.bench", "."), autoescape=True, undefined=StrictUndefined
-    )
+def render_page(template: str, *folders: Path, **values: object) -> str:
+    """`folders` hold further templates, which may extend ours."""
+    loader = FileSystemLoader([*folders, Path(__file__).parent])
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     return environment.get_template(template).render(values)

@@ -11,13 +11,18 @@ from servekit.cli import archives, benchmarks, predict, serving, tuning
 from servekit.errors import UserError
 from servekit.terminal import report_error, say
 
-app = typer.Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+
+def new_app() -> typer.Typer:
+    return typer.Typer(
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+
+
+app = new_app()
 for command in (
     archives.init,
     archives.archive,
@@ -51,12 +56,16 @@ def _options(
 
 
 def main() -> None:
+    run(app, "servekit")
+
+
+def run(program: typer.Typer, name: str) -> None:
     # As with Ctrl-C, clean-up code runs: no half-built archive or half-started server is left.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as nohup sets it
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
-        app(prog_name="servekit")
+        program(prog_name=name)
     except (UserError, OSError) as error:
         report_error(error)
         sys.exit(1)

@@ -13,9 +13,10 @@ from geventhttpclient import HTTPClient
 from geventhttpclient.response import HTTPParseError
 from locust import User
 
+from servekit.bench import protocols
 from servekit.bench.payloads import Payload, make_payloads, read_images
 from servekit.bench.plan import Target
-from servekit.bench.replies import ReplyKind, find_problem
+from servekit.bench.replies import find_problem
 from servekit.bench.runs import Sample
 from servekit.server.client import authorization
 
@@ -89,14 +90,16 @@ class Traffic:
         server: str,
         call: str,
         token: str | None,
-        reply: ReplyKind = "json",
+        target: Target | None = None,
         payload: Payload | None = None,
         due: float | None = None,
     ) -> bool:
-        """`call` is a method and a path. Returns whether the reply was valid."""
+        """`call` is a method and a path; a prediction has a `target`. Returns whether the reply
+        was valid."""
         if self.aborted:
             return False
         headers = authorization(token) | ({"Content-Type": payload.content_type} if payload else {})
+        headers |= protocols.headers(target) if target else {}
         key, sent, timing = object(), now(), ""
         sample = Sample(name, due or sent, sent, sent, payload.files if payload else 0)
         self._in_flight[key] = server, sample
@@ -104,7 +107,9 @@ class Traffic:
             status, body, timing = user.exchange(
                 server, call, headers, payload.body if payload else b""
             )
-            end, error = now(), find_problem(reply, status, body, sample.images or 1)
+            end, result = now(), protocols.result_in(target.protocol, body) if target else body
+            kind = target.reply if target else "json"
+            error = find_problem(kind, status, result, sample.images or 1)
         except _CONNECTION_ERRORS as failure:
             refused = isinstance(failure, ConnectionRefusedError)
             end, error, body = now(), _REFUSED if refused else _BROKEN, repr(failure).encode()
@@ -185,9 +190,9 @@ class Sender:
         due: float | None = None,
         payload: Payload | None = None,
     ) -> bool:
-        model, token, reply = self.target.model, self.target.token, self.target.reply
-        call, payload = f"POST /predictions/{model}", payload or next(self._payloads)
-        return traffic.request(user, model, next(self._urls), call, token, reply, payload, due)
+        target, url = self.target, next(self._urls)
+        call, payload = f"POST {protocols.route(target)}", payload or next(self._payloads)
+        return traffic.request(user, target.model, url, call, target.token, target, payload, due)
 
     def send_in_closed_loop(self, traffic: Traffic, user: CheckedUser) -> None:
         if not self.send(traffic, user):

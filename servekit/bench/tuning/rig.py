@@ -4,7 +4,7 @@ import math
 import shutil
 import socket
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,8 +58,14 @@ class Served:
 
 class Rig:
     def __init__(
-        self, project: Project, subject: Subject, folder: Path, images: Path | None
+        self,
+        project: Project,
+        subject: Subject,
+        folder: Path,
+        images: Path | None,
+        environment: Mapping[str, str] | None = None,
     ) -> None:
+        self._environment = environment or {}
         self._project = project
         self._subject = subject
         self._folder = folder
@@ -70,13 +76,13 @@ class Rig:
         self.traffic: Target | None = None  # what every candidate is sent
 
     def __enter__(self) -> Self:
-        self._stop_all()  # what a killed tuner left
+        stop_servers_in(self._folder)  # what a killed tuner left
         return self
 
     def __exit__(self, *_: object) -> None:
         while True:
             with suppress(KeyboardInterrupt):  # a second Ctrl-C must leave no server behind
-                return self._stop_all()
+                return stop_servers_in(self._folder)
 
     def is_serving(self, candidate: Candidate) -> bool:
         return candidate in self._served
@@ -146,6 +152,7 @@ class Rig:
         project = Project(Path(mkdtemp(prefix="server-", dir=self._folder)))
         archive = self._subject.repack(candidate, _QUEUE_SIZE, project.root / "candidate.mar")
         settings = _private_settings(self._project)
+        settings.environment |= self._environment
         if archive.record is None:
             settings.environment["OMP_NUM_THREADS"] = str(candidate.threads)
         server = Server.start(project, [archive], settings)
@@ -171,9 +178,10 @@ class Rig:
             target.images = Path(shutil.copyfile(target.images, self._folder / "example"))
         return target
 
-    def _stop_all(self) -> None:
-        for root in self._folder.glob("server-*"):
-            _remove(Project(root))
+
+def stop_servers_in(folder: Path) -> None:
+    for root in folder.glob("server-*"):
+        _remove(Project(root))
 
 
 def _private_settings(project: Project) -> Settings:

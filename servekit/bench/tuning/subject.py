@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -92,27 +91,17 @@ class Subject:
 
     def repack(self, candidate: Candidate, queue_size: int, path: Path) -> Archive:
         """Everything but the settings is copied as it is."""
-        with zipfile.ZipFile(self.archive.path) as old, zipfile.ZipFile(path, "w") as new:
-            manifest = json.loads(old.read(MANIFEST_FILE))
-            config_file = manifest["model"].setdefault("configFile", _CONFIG_FILE)
-            changed = {
-                MANIFEST_FILE: json.dumps(manifest),
-                config_file: yaml.safe_dump(self.config | _torchserve_keys(candidate, queue_size)),
-            }
-            if record := self.record:
-                settings = candidate.layout._asdict() | {"batch_size": candidate.batch_size}
-                changed[RECORD_FILE] = record.model_copy(update=settings).model_dump_json()
-            for name, text in changed.items():
-                new.writestr(name, text)
-            for entry in old.infolist():
-                if entry.filename not in changed and not entry.is_dir():
-                    large = entry.file_size > zipfile.ZIP64_LIMIT
-                    with (
-                        old.open(entry) as a,
-                        new.open(entry.filename, "w", force_zip64=large) as b,
-                    ):
-                        shutil.copyfileobj(a, b)
-        return Archive.read(path)
+        with zipfile.ZipFile(self.archive.path) as mar:
+            manifest = json.loads(mar.read(MANIFEST_FILE))
+        config_file = manifest["model"].setdefault("configFile", _CONFIG_FILE)
+        changed = {
+            MANIFEST_FILE: json.dumps(manifest),
+            config_file: yaml.safe_dump(self.config | _torchserve_keys(candidate, queue_size)),
+        }
+        if record := self.record:
+            settings = candidate.layout._asdict() | {"batch_size": candidate.batch_size}
+            changed[RECORD_FILE] = record.model_copy(update=settings).model_dump_json()
+        return self.archive.copy_with(changed, path)
 
     @property
     def _is_on_gpu(self) -> bool:

@@ -1,0 +1,93 @@
+"""The study's command line, which `make study ARGS="..."` runs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, TypeVar, get_args
+
+import typer
+
+from loadtests.study.contestants import CONTESTANTS, STOCK
+from loadtests.study.design import ModelName, Table
+from servekit.bench.saving import REPORT_FILE
+from servekit.cli.main import new_app, run
+from servekit.errors import UserError
+from servekit.runtime.wording import quote, suggest
+from servekit.terminal import say
+
+NameT = TypeVar("NameT", bound=str)
+
+_ROUNDS = 10
+_FULL_BURST, _FULL_ROUNDS = 1600, 20
+
+
+def study(
+    model: Annotated[ModelName, typer.Option(case_sensitive=False)] = "resnet18",
+    tables: Annotated[
+        str, typer.Option(metavar="LIST", help=f"Of {', '.join(get_args(Table))}; or all.")
+    ] = "as-is",
+    contestants: Annotated[
+        str, typer.Option(metavar="LIST", help=f"Of {', '.join(CONTESTANTS)}. Stock always runs.")
+    ] = "all",
+    images: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            exists=True,
+            file_okay=False,
+            help="With labels, accuracy is measured too. Default: crops of the samples.",
+        ),
+    ] = None,
+    burst: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Images sent at once. Default: quick.")
+    ] = None,
+    rounds: Annotated[
+        int | None, typer.Option(metavar="N", min=2, help=f"Bursts for each.  [default: {_ROUNDS}]")
+    ] = None,
+    full: Annotated[
+        bool, typer.Option("--full", help=f"{_FULL_ROUNDS} bursts of {_FULL_BURST:,} images.")
+    ] = False,
+    random_weights: Annotated[
+        bool, typer.Option("--random-weights", help="Time the model without its real weights.")
+    ] = False,
+    same_decoding: Annotated[
+        bool, typer.Option("--same-decoding", help="Give the rivals servekit's decoding too.")
+    ] = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Default: one in results/ for these options.")
+    ] = None,
+    restart: Annotated[
+        bool, typer.Option("--restart", help="Set aside what was measured, and start again.")
+    ] = False,
+) -> None:
+    """Measure every way to serve a model, side by side."""
+    if full and (burst or rounds):
+        raise typer.BadParameter(
+            "it sets --burst and --rounds; leave them out", param_hint="--full"
+        )
+    chosen_tables = _chosen(tables, get_args(Table), "--tables")
+    chosen = _chosen(f"{contestants},{STOCK}", list(CONTESTANTS), "--contestants")
+    from loadtests.study.conduct import Study  # imports torch
+    from loadtests.study.report import markdown
+
+    size = (_FULL_BURST, _FULL_ROUNDS) if full else (burst, rounds or _ROUNDS)
+    plan = Study(model, chosen_tables, chosen, images, *size, random_weights, same_decoding)
+    notebook, standings = plan.run(out, restart)
+    say(markdown(notebook.cover, standings))
+    say(f"Saved: {notebook.folder / REPORT_FILE}")
+    if failed := {c.name: None for s in standings for c, e in s.absent.items() if e.failed}:
+        raise UserError(f"No figures for {'; '.join(failed)}. The reasons are above.")
+
+
+def _chosen(written: str, known: Sequence[NameT], option: str) -> list[NameT]:
+    names = written.lower().replace(",", " ").split() or [""]
+    for name in names:
+        if name not in (*known, "all"):
+            raise typer.BadParameter(
+                f"there is no {quote(name)}. {suggest(name, known)}", param_hint=option
+            )
+    return [name for name in known if name in names or "all" in names]
+
+
+if __name__ == "__main__":
+    (app := new_app()).command()(study)
+    run(app, "python -m loadtests.study")

@@ -1,0 +1,44 @@
+"""What a study measures. Two studies of one design are the same study, so it can be resumed."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from servekit.build.fingerprint import digest
+from servekit.runtime.record import Hardware
+
+Table = Literal["as-is", "int8", "accelerator"]
+ModelName = Literal["resnet18", "resnet50", "resnet152"]
+
+# Round figures of the order of a mid-range GPU's, and not measured on one.
+SIMULATED_MS: dict[ModelName, tuple[float, float]] = {
+    "resnet18": (2.0, 0.5),
+    "resnet50": (5.0, 1.5),
+    "resnet152": (12.0, 4.0),
+}
+_QUICK_BURST: dict[ModelName, int] = {"resnet18": 200, "resnet50": 96, "resnet152": 40}
+_ACCELERATOR_FACTOR = 4  # or a burst would be over before it had filled the queues
+
+
+class Design(BaseModel, frozen=True):
+    model: ModelName
+    archive_version: str
+    random_weights: bool
+    contestants: tuple[str, ...]
+    images: str | None  # the folder's name; None for the samples
+    images_digest: str
+    burst: int | None  # None is the quick size
+    rounds: int
+    same_decoding: bool
+    hardware: Hardware
+
+    @property
+    def key(self) -> str:
+        return digest(self.model_dump())[:6]
+
+    def burst_in(self, table: Table) -> int:
+        factor = _ACCELERATOR_FACTOR if table == "accelerator" else 1
+        return self.burst or factor * _QUICK_BURST[self.model]
+
+    def is_simulated(self, table: Table) -> bool:
+        return table == "accelerator" and not self.hardware.gpus

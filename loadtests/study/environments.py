@@ -1,0 +1,40 @@
+"""An environment for each rival, so that none of its packages reaches servekit's own."""
+
+import shutil
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Sequence
+from pathlib import Path
+
+from servekit.build.fingerprint import digest
+
+
+class NotInstalled(Exception):
+    """Its contestants are skipped."""
+
+
+def python_with(requirements: Sequence[str], folder: Path) -> Path:
+    """What it lacks, such as torch, comes from this environment, so all use the same build."""
+    python, stamp = folder / "bin" / "python", folder / "installed"
+    ours = sysconfig.get_path("purelib")
+    wanted = digest([*requirements, ours, sys.version])
+    if stamp.exists() and stamp.read_text() == wanted:
+        return python
+    shutil.rmtree(folder, ignore_errors=True)
+    _run(sys.executable, "-m", "venv", "--without-pip", folder)
+    _run(sys.executable, "-m", "pip", "--python", python, "install", "--quiet", *requirements)
+    (packages_of(python) / "servekit.pth").write_text(f"import site; site.addsitedir({ours!r})\n")
+    stamp.write_text(wanted)
+    return python
+
+
+def packages_of(python: Path) -> Path:
+    return next(python.parents[1].glob("lib/python*/site-packages"))
+
+
+def _run(*command: str | Path) -> None:
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        reason = (done.stderr.strip().splitlines() or ["no message"])[-1]
+        raise NotInstalled(f"It could not be installed: {reason}")

@@ -1,0 +1,64 @@
+"""The images that are sent."""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from PIL import Image
+
+from servekit.build.fingerprint import digest, digest_path
+from servekit.build.samples import calibration_crops
+from servekit.errors import UserError
+from servekit.offline.dataset import image_files, read_dataset
+
+_MAX_BYTES = 6 * 2**20  # within every contestant's own limit
+
+
+class Photos(NamedTuple):
+    folder: Path
+    files: list[Path]
+    truths: dict[Path, set[str]]  # the right labels, where they are known
+    left_out: int
+
+    @property
+    def digest(self) -> str:
+        return digest([digest_path(file) for file in self.files])
+
+
+def stage_photos(source: Path | None, folder: Path, labels: list[str] | None) -> Photos:
+    """Links to the files that every contestant takes, or else crops of the sample photos."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    if source is None:
+        for number, crop in enumerate(calibration_crops()):
+            (folder / f"{number:05}.jpg").write_bytes(crop)
+        return Photos(folder, image_files(folder), {}, 0)
+
+    every = image_files(source)
+    taken = list(filter(_suits_all, every))
+    if not taken:
+        raise UserError(
+            f"{source} has no whole RGB JPEG or PNG file within {_MAX_BYTES >> 20} MiB, and some "
+            "contestants take nothing else. Name another --images."
+        )
+    known = {each.path: each.classes for each in read_dataset(source, labels)} if labels else {}
+    truths = {}
+    for number, path in enumerate(taken):
+        (link := folder / f"{number:05}{path.suffix}").symlink_to(path.resolve())
+        if labels and known.get(path):
+            truths[link] = {labels[index] for index in known[path]}
+    return Photos(folder, image_files(folder), truths, len(every) - len(taken))
+
+
+def _suits_all(path: Path) -> bool:
+    """One greyscale or damaged file fails a whole batch of the stock handler."""
+    with (
+        suppress(OSError, ValueError, SyntaxError, Image.DecompressionBombError),
+        Image.open(path, formats=("JPEG", "PNG")) as image,
+    ):
+        if image.mode == "RGB" and path.stat().st_size <= _MAX_BYTES:
+            image.draft(None, (1, 1))
+            image.load()
+            return True
+    return False

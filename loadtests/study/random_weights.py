@@ -1,0 +1,48 @@
+"""Weights for timing a model whose real ones are out of reach."""
+
+from pathlib import Path
+
+import timm
+import torch
+from PIL import Image
+
+from loadtests.study.servers.simulation import COLOURS
+from servekit.build.schema import NetworkSpec
+
+_SHADES = 8  # of each colour, for int8's calibration and its gate
+
+
+def random_network(architecture: str, folder: Path, own: NetworkSpec) -> NetworkSpec:
+    """A random network gives every image the same label, which no check could fault. So its last
+    layer is set to tell COLOURS apart."""
+    weights, shades = folder / "random.pth", folder / "shades"
+    if not weights.exists():
+        shades.mkdir(parents=True, exist_ok=True)
+        for number, colour in enumerate(COLOURS):
+            for shade in range(_SHADES):
+                image = Image.new("RGB", (64, 64), tuple(value + shade for value in colour))
+                image.save(shades / f"{number}-{shade}.png")
+        torch.save(_telling_colours(architecture).state_dict(), part := folder / "random.part")
+        part.replace(weights)
+    calibration = str(shades) if own.precision == "int8" else None
+    changes = {"weights": str(weights), "architecture": architecture, "labels": "imagenet"}
+    return own.model_copy(update=changes | {"sha256": None, "calibration": calibration})
+
+
+@torch.no_grad()
+def _telling_colours(architecture: str) -> torch.nn.Module:
+    """Each colour's score falls with the distance from its features."""
+    torch.manual_seed(0)
+    module = timm.create_model(architecture).eval()
+    mean, std = (torch.tensor(module.pretrained_cfg[key]) for key in ("mean", "std"))
+    pixels = ((torch.tensor(COLOURS) / 255 - mean) / std)[:, :, None, None].expand(-1, -1, 224, 224)
+    features = module.forward_head(module.forward_features(pixels), pre_logits=True)
+    centre = features.mean(0)
+    directions = features - centre
+    scale = 40 / torch.pdist(features).min() ** 2
+    module.fc.weight.zero_()
+    module.fc.bias.zero_()
+    module.fc.weight[: len(COLOURS)] = scale * directions
+    module.fc.bias[: len(COLOURS)] = -scale * (directions @ centre + directions.square().sum(1) / 2)
+    result: torch.nn.Module = module
+    return result

@@ -1,0 +1,121 @@
+"""The model and the preprocessing that every rival shares. Only a model's process imports torch."""
+
+import io
+import tempfile
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from loadtests.study.servers.config import config
+from loadtests.study.servers.simulation import SimulatedAccelerator
+from servekit.runtime import fitting, images
+from servekit.runtime.engines import open_engine
+from servekit.runtime.loader import read_record
+from servekit.runtime.record import LABELS_FILE, NETWORKS_DIR, NetworkRecord, Preprocess
+from servekit.runtime.types import Json, NDArray
+
+NETWORK = Path(NETWORKS_DIR, "model")
+WEIGHTS_FILE = "weights.pth"
+LOADED = "loaded-"  # starts the name of a file that each copy of the model leaves
+_TOP_K = 5
+_MEGAPIXELS = 120
+
+Network = Callable[[NDArray], NDArray]
+
+
+@cache
+def network_record() -> NetworkRecord:
+    return read_record(Path(config().unpacked)).networks["model"]
+
+
+def recipe() -> Preprocess:
+    preprocess = network_record().preprocess
+    assert preprocess
+    return preprocess
+
+
+def prepare(data: bytes) -> NDArray:
+    """A file's bytes to uint8 pixels."""
+    if config().same_decoding:
+        header = images.open_image(data, _MEGAPIXELS)
+        image = images.decode(header, _MEGAPIXELS, fitting.side_needed(recipe()))
+        return fitting.fit(image, recipe())
+    return prepare_as_usual(data, recipe())
+
+
+def prepare_as_usual(data: bytes, recipe: Preprocess) -> NDArray:
+    """What timm's and torchvision's transforms do: decode it all, resize it, crop its centre."""
+    image: Image.Image = Image.open(io.BytesIO(data))
+    image = image if image.mode == "RGB" else image.convert("RGB")
+    side = fitting.side_needed(recipe)
+    width, height = (length * side // min(image.size) for length in image.size)
+    image = image.resize((width, height), Image.Resampling[recipe.interpolation.upper()])
+    left, top = round((width - recipe.width) / 2), round((height - recipe.height) / 2)
+    return np.asarray(image.crop((left, top, left + recipe.width, top + recipe.height)))
+
+
+def open_eager(architecture: str, weights: Path, recipe: Preprocess, device: str) -> Network:
+    import timm
+    import torch
+
+    state = torch.load(weights)
+    module = timm.create_model(architecture, num_classes=len(state["fc.bias"]))
+    module.load_state_dict(state)
+    module = module.eval().to(device)
+    mean, std = (255 * torch.tensor(each, device=device) for each in (recipe.mean, recipe.std))
+
+    def run(batch: NDArray) -> NDArray:
+        with torch.inference_mode():
+            pixels = (torch.tensor(batch, device=device) - mean) / std
+            logits: NDArray = module(pixels.permute(0, 3, 1, 2).contiguous()).cpu().numpy()
+        return logits
+
+    return run
+
+
+def open_network(lanes: int = 1) -> Network:
+    """The table's engine, warmed up. `lanes` is how many threads will call it at once."""
+    network = _open(lanes)
+    network(np.zeros((1, recipe().height, recipe().width, 3), np.uint8))
+    tempfile.NamedTemporaryFile(prefix=LOADED, dir=config().scratch, delete=False).close()
+    return network
+
+
+def _open(lanes: int) -> Network:
+    own, record = config(), network_record()
+    folder = Path(own.unpacked)
+    if own.engine == "simulated":
+        return SimulatedAccelerator(len(read_labels(folder)))
+    if own.engine == "archive":
+        engine = open_engine(folder / NETWORK, record, record.tuned, own.threads, lanes)
+        return lambda batch: engine.run(batch)[0]
+    device = "cuda" if own.engine == "cuda" else "cpu"
+    return open_eager(own.model, folder / WEIGHTS_FILE, recipe(), device)
+
+
+def read_labels(unpacked: Path) -> list[str]:
+    return (unpacked / NETWORK / LABELS_FILE).read_text(encoding="utf-8").splitlines()
+
+
+class Classifier:
+    def __init__(self, lanes: int = 1) -> None:
+        self._labels = read_labels(Path(config().unpacked))
+        self._network = open_network(lanes)
+
+    def __call__(self, rows: Sequence[NDArray] | NDArray) -> list[Json]:
+        return [self._best(logits) for logits in self._network(np.asarray(rows))]
+
+    def _best(self, logits: NDArray) -> Json:
+        scores = softmax(logits)
+        best = np.argsort(-scores)[:_TOP_K]
+        return {
+            "predictions": [{"label": self._labels[n], "score": float(scores[n])} for n in best]
+        }
+
+
+def softmax(logits: NDArray) -> NDArray:
+    weights: NDArray = np.exp(logits - logits.max())
+    return weights / float(weights.sum())
