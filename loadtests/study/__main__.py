@@ -69,13 +69,22 @@ def study(
     from loadtests.study.conduct import Study  # imports torch
     from loadtests.study.report import markdown
 
-    size = (_FULL_BURST, _FULL_ROUNDS) if full else (burst, rounds or _ROUNDS)
-    plan = Study(model, chosen_tables, chosen, images, *size, random_weights, same_decoding)
+    plan = Study(
+        model=model,
+        tables=chosen_tables,
+        contestants=chosen,
+        images=images,
+        burst=_FULL_BURST if full else burst,
+        rounds=_FULL_ROUNDS if full else rounds or _ROUNDS,
+        random_weights=random_weights,
+        same_decoding=same_decoding,
+    )
     notebook, standings = plan.run(out, restart)
     say(markdown(notebook.cover, standings))
     say(f"Saved: {notebook.folder / REPORT_FILE}")
-    if failed := {c.name: None for s in standings for c, e in s.absent.items() if e.failed}:
-        raise UserError(f"No figures for {'; '.join(failed)}. The reasons are above.")
+    absent = [pair for table in standings for pair in table.absent.items()]
+    if failed := {each.name for each, entry in absent if entry.failed or each.key == STOCK}:
+        raise UserError(f"No figures for {'; '.join(sorted(failed))}. The reasons are above.")
 
 
 def _chosen(written: str, known: Sequence[NameT], option: str) -> list[NameT]:

@@ -1,12 +1,13 @@
 """One table's contestants, of which only the one being timed is awake."""
 
+import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from tempfile import mkdtemp
-from typing import Self
 
 from loadtests.study.checking import Quiz, Unfit, ask, check_labels
 from loadtests.study.contestants import REQUIREMENTS, Contestant
@@ -14,7 +15,7 @@ from loadtests.study.design import SIMULATED_MS, Design, Table
 from loadtests.study.environments import python_with
 from loadtests.study.materials import Materials
 from loadtests.study.photos import Photos
-from loadtests.study.running import EngineAlone, OnTorchServe, Program, Running
+from loadtests.study.running import LOG_FILE, EngineAlone, OnTorchServe, Program, Running
 from loadtests.study.servers.config import Config, EngineName
 from servekit.bench.tuning.space import Candidate
 from servekit.project import Project
@@ -23,31 +24,22 @@ from servekit.server.memory import available_mib
 _MEMORY_MARGIN = 2  # times the largest contestant so far
 
 
+@dataclass
 class Arena:
-    def __init__(
-        self,
-        project: Project,
-        work: Path,
-        design: Design,
-        table: Table,
-        materials: Materials,
-        photos: Photos,
-        quiz: Quiz,
-    ) -> None:
-        self.design, self.table, self.photos = design, table, photos
-        self._project, self._work, self._materials, self._quiz = project, work, materials, quiz
+    project: Project
+    design: Design
+    table: Table
+    materials: Materials
+    photos: Photos
+    quiz: Quiz
+    environments: Path
+    scratch: Path  # whatever runs in it ends with it
+    logs: Path  # where those of a failure are kept
+
+    def __post_init__(self) -> None:
         self._running: dict[tuple[str, Candidate], Running] = {}
         self._largest_mib = 0.0
         self._archive_for = cache(self._make_archive)
-
-    def __enter__(self) -> Self:
-        (self._work / "running").mkdir(exist_ok=True)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        while self._running:
-            with suppress(KeyboardInterrupt):  # a second Ctrl-C must leave no server behind
-                self._drop(next(iter(self._running)))
 
     @contextmanager
     def awake(self, contestant: Contestant, setting: Candidate) -> Iterator[Running]:
@@ -57,17 +49,20 @@ class Arena:
             if running := self._running.get(key):
                 running.resume()
                 if running.target:  # brings back the pages that it lost while it slept
-                    ask(running.target, list(self._quiz.values())[: setting.workers])
+                    ask(running.target, list(self.quiz.images.values())[: setting.workers])
             else:
                 self._make_room()
                 running = self._running[key] = self._new(contestant, setting)
                 running.start(self.photos.folder)
                 if running.target:
-                    check_labels(running.target, self._quiz)
+                    check_labels(running.target, self.quiz)
             yield running
             self._largest_mib = max(self._largest_mib, running.memory_mib())
             running.pause()
         except Unfit:
+            if running and (log := running.folder / LOG_FILE).exists():
+                (kept := self.logs / contestant.key).mkdir(parents=True, exist_ok=True)
+                shutil.copy(log, kept)
             self._drop(key)
             raise
 
@@ -78,9 +73,8 @@ class Arena:
                 self._drop((key, other))
 
     def _drop(self, key: tuple[str, Candidate]) -> None:
-        if key in self._running:
-            self._running[key].stop()
-            del self._running[key]
+        if running := self._running.pop(key, None):
+            running.stop()
 
     def _make_room(self) -> None:
         """A GPU's memory can't be seen from here, so each contestant gets all of it."""
@@ -97,12 +91,13 @@ class Arena:
     def _new(self, contestant: Contestant, setting: Candidate) -> Running:
         python = Path(sys.executable)
         if name := contestant.environment:
-            python = python_with(REQUIREMENTS[name], self._work / "environments" / name)
+            python = python_with(REQUIREMENTS[name], self.environments / name)
+        folder = Path(mkdtemp(dir=self.scratch))
         config = Config(
             model=self.design.model,
             engine=self._engine(contestant),
-            unpacked=str(self._materials.unpacked),
-            scratch=mkdtemp(prefix="study-"),  # outside the project, as sockets need short paths
+            unpacked=str(self.materials.unpacked),
+            scratch=str(folder),
             same_decoding=self.design.same_decoding,
             simulated_ms=SIMULATED_MS[self.design.model],
             workers=setting.workers,
@@ -111,16 +106,14 @@ class Arena:
             batch_size=setting.batch_size,
             delay_ms=setting.delay_ms,
         )
-        folder = Path(mkdtemp(dir=self._work / "running"))
         if contestant.module:
             kind = EngineAlone if contestant.kind == "engine" else Program
             return kind(contestant, setting, config, folder, python)
         archive = self._archive_for(contestant)
-        return OnTorchServe(contestant, setting, config, folder, python, self._project, archive)
+        return OnTorchServe(contestant, setting, config, folder, python, self.project, archive)
 
     def _make_archive(self, contestant: Contestant) -> Path:
         engine = self._engine(contestant)
         if contestant.kind == "stock":
-            return self._materials.stock_archive(engine == "cuda", engine in ("eager", "cuda"))
-        on_torch = contestant.key == "servekit-torch"
-        return self._materials.servekit_archive(engine == "cuda", on_torch, engine == "simulated")
+            return self.materials.stock_archive(engine)
+        return self.materials.servekit_archive(engine, on_torch=contestant.key == "servekit-torch")

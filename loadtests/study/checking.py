@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 import numpy as np
@@ -22,7 +22,7 @@ from servekit.bench.replies import find_problem
 from servekit.build.samples import SAMPLE_FILES, sample
 from servekit.errors import UserError
 
-PATIENCE_SECONDS = 600
+PATIENCE_SECONDS = 180
 _CONNECTIONS = 32
 _PHOTOS_TRIED, _MOST_QUESTIONS, _FEWEST_QUESTIONS = 48, 16, 3
 _SURE = 0.6
@@ -30,7 +30,10 @@ _SURE = 0.6
 _AGREEMENT = 0.75
 _MAX_FOR_ACCURACY = 1000
 
-Quiz = dict[str, bytes]  # an image for each of some labels
+
+class Quiz(NamedTuple):
+    images: dict[str, bytes]  # by their labels, which differ so that swapped replies show
+    pass_mark: float
 
 
 class Unfit(Exception):
@@ -42,18 +45,18 @@ def colour_quiz(labels: Sequence[str]) -> Quiz:
     for label, colour in zip(labels, COLOURS, strict=False):
         Image.new("RGB", (320, 240), colour).save(buffer := io.BytesIO(), "JPEG")
         quiz[label] = buffer.getvalue()
-    return quiz
+    return Quiz(quiz, 1.0)
 
 
 def photo_quiz(materials: Materials, photos: Photos) -> Quiz:
-    """Photos that the fp32 model is sure of. Their labels differ, so swapped replies show."""
+    """Photos that the fp32 model is sure of."""
     name, recipe = materials.record.name, materials.record.networks["model"].preprocess
     assert recipe
     network = open_eager(name, materials.unpacked / WEIGHTS_FILE, recipe, "cpu")
     files = photos.files[:: max(1, len(photos.files) // _PHOTOS_TRIED)]
     images = [*(file.read_bytes() for file in files), *map(sample, SAMPLE_FILES)]
     scores = [softmax(network(np.stack([prepare_as_usual(each, recipe)]))[0]) for each in images]
-    quiz: Quiz = {}
+    quiz: dict[str, bytes] = {}
     for own, image in sorted(zip(scores, images, strict=True), key=lambda pair: -pair[0].max()):
         if own.max() >= _SURE and len(quiz) < _MOST_QUESTIONS:
             quiz.setdefault(materials.labels[own.argmax()], image)
@@ -62,15 +65,15 @@ def photo_quiz(materials: Materials, photos: Photos) -> Quiz:
             f"{name} is sure of only {len(quiz)} different labels in these images, too few to "
             "check the contestants by. Name --images of several of its classes."
         )
-    return quiz
+    return Quiz(quiz, _AGREEMENT)
 
 
 def check_labels(target: Target, quiz: Quiz) -> None:
-    given = ask(target, list(quiz.values()))
-    wrong = [(label, own) for label, own in zip(quiz, given, strict=True) if label != own]
-    if len(quiz) - len(wrong) < _AGREEMENT * len(quiz):
+    given = ask(target, list(quiz.images.values()))
+    wrong = [(label, own) for label, own in zip(quiz.images, given, strict=True) if label != own]
+    if len(given) - len(wrong) < quiz.pass_mark * len(given):
         raise Unfit(
-            f"It gave {len(wrong)} of {len(quiz)} images a wrong label, such as {wrong[0][1]!r} "
+            f"It gave {len(wrong)} of {len(given)} images a wrong label, such as {wrong[0][1]!r} "
             f"for {wrong[0][0]!r}."
         )
 
@@ -83,7 +86,7 @@ def score(target: Target, photos: Photos) -> list[bool]:
 
 
 def ask(target: Target, images: list[bytes]) -> list[str]:
-    """Each image's best label. They are sent at once, so that they share batches."""
+    """Each image's best label. They go at once, in small requests and to every port."""
 
     def send(payload: Payload, url: str) -> list[str]:
         headers = {"Content-Type": payload.content_type} | protocols.headers(target)
@@ -97,13 +100,14 @@ def ask(target: Target, images: list[bytes]) -> list[str]:
         results = json.loads(body)
         return [_best(each) for each in (results if payload.files > 1 else [results])]
 
-    payloads = make_payloads(images, target.files_per_request)
-    with (
-        httpx.Client(trust_env=False, timeout=PATIENCE_SECONDS) as http,
-        ThreadPoolExecutor(_CONNECTIONS) as pool,
-    ):
-        answers = pool.map(send, payloads, cycle(target.urls))
-        return [label for each in answers for label in each][: len(images)]
+    payloads = make_payloads(images, min(2, target.files_per_request))
+    pool = ThreadPoolExecutor(_CONNECTIONS)
+    with httpx.Client(trust_env=False, timeout=PATIENCE_SECONDS) as http:
+        try:
+            answers = pool.map(send, payloads, cycle(target.urls))
+            return [label for each in answers for label in each][: len(images)]
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for replies
 
 
 def _best(result: Any) -> str:

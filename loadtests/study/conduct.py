@@ -1,6 +1,7 @@
 """A study from start to end."""
 
 import fcntl
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,21 +13,23 @@ import torch
 
 from loadtests.study.arena import Arena
 from loadtests.study.checking import colour_quiz, photo_quiz
-from loadtests.study.contest import Contest, entrants
-from loadtests.study.contestants import CONTESTANTS, REQUIREMENTS
+from loadtests.study.contest import Contest
+from loadtests.study.contestants import CONTESTANTS, REQUIREMENTS, entrants
 from loadtests.study.design import Design, ModelName, Table
 from loadtests.study.materials import Materials
 from loadtests.study.notebook import Cover, Notebook
 from loadtests.study.photos import Photos, stage_photos
+from loadtests.study.processes import self_clearing_folder
 from loadtests.study.report import write_report
-from loadtests.study.running import clear
 from loadtests.study.standings import Standings
+from servekit.build.fingerprint import digest, digest_path
 from servekit.errors import UserError
 from servekit.project import Project
 from servekit.server.launch import find_java
 from servekit.server.settings import Settings
 from servekit.terminal import counter, say
 
+_SETUP = [Path(__file__).with_name(name) for name in ("servers", "contestants.py", "design.py")]
 _PACKAGES = ("servekit", "torchserve", "torch", "openvino", "locust")
 
 
@@ -45,6 +48,10 @@ class Study:
         project = Project()
         Settings.read(project.config)  # these two fail now, and not after minutes
         find_java()
+        # One GPU for all, since TorchServe alone would spread over several.
+        first_gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
+        if torch.cuda.device_count():
+            os.environ["CUDA_VISIBLE_DEVICES"] = first_gpu
         with _working_folder(project) as work:
             materials = Materials(project, self.model, work, self.random_weights)
             labels = None if materials.is_random else materials.labels
@@ -71,9 +78,11 @@ class Study:
             quiz = colour_quiz(materials.labels) if by_colour else real_quiz()
             searches = sum(not notebook.entry(table, each.key) for each in field)
             with (
-                Arena(project, work, design, table, own, photos, quiz) as arena,
+                self_clearing_folder() as scratch,
                 counter(searches + missing * len(field), table) as on_step,
             ):
+                folders = work / "environments", scratch, notebook.folder / table
+                arena = Arena(project, design, table, own, photos, quiz, *folders)
                 Contest(arena, notebook, on_step).run()
 
     def _in_int8(self, project: Project, work: Path, materials: Materials) -> Materials:
@@ -90,6 +99,7 @@ class Study:
         design = Design(
             model=self.model,
             archive_version=materials.record.version,
+            setup_digest=digest([digest_path(path) for path in (project.config, *_SETUP)]),
             random_weights=materials.is_random,
             contestants=tuple(self.contestants),
             images=self.images.resolve().name if self.images else None,
@@ -101,8 +111,9 @@ class Study:
         )
         versions = {name: metadata.version(name) for name in _PACKAGES}
         for key in self.contestants:
-            for pin in REQUIREMENTS.get(CONTESTANTS[key].environment, ())[:1]:
-                name, _, versions[name] = pin.partition("==")
+            if environment := CONTESTANTS[key].environment:
+                name, version = REQUIREMENTS[environment][0].split("==")
+                versions[name] = version
         return Cover(
             design=design,
             images_sent=len(photos.files),
@@ -119,5 +130,4 @@ def _working_folder(project: Project) -> Iterator[Path]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise UserError("A study is already running in this folder. Wait for it.") from None
-        clear(work / "running")  # what a killed study left
         yield work

@@ -5,20 +5,18 @@ from collections.abc import Callable
 
 from loadtests.study.arena import Arena
 from loadtests.study.checking import Unfit, score
-from loadtests.study.contestants import CONTESTANTS, Contestant
-from loadtests.study.design import Design, Table
+from loadtests.study.contestants import Contestant, entrants
 from loadtests.study.environments import NotInstalled
 from loadtests.study.notebook import Entry, Notebook, Round, Trial
+from loadtests.study.running import Running
+from loadtests.study.wording import settings
+from servekit.bench.runs import Run
 from servekit.bench.tuning.space import Candidate
 from servekit.bench.wording import number
 
 _DELAY_MS = 8  # long enough for a queue between processes to fill a batch
 _MIN_TRIAL = 32
 _TRIAL_SEED = 1000  # the rounds count from 0, so they see other images
-
-
-def entrants(design: Design, table: Table) -> list[Contestant]:
-    return [CONTESTANTS[key] for key in design.contestants if table in CONTESTANTS[key].tables]
 
 
 class Contest:
@@ -47,7 +45,8 @@ class Contest:
         except Unfit as reason:
             entry.failed = str(reason)
         self._notebook.save_entry(self._table, contestant.key, entry)
-        self._on_step(f"{contestant.name}: {entry.skipped or entry.failed or entry.setting}")
+        outcome = settings(entry.setting) if entry.setting else entry.skipped or entry.failed
+        self._on_step(f"{contestant.name}: {outcome}")
         return entry
 
     def _search(self, contestant: Contestant, entry: Entry) -> None:
@@ -71,35 +70,48 @@ class Contest:
             raise Unfit(problem)
         with self._arena.awake(contestant, best().setting) as running:
             entry.target, entry.read_back = running.target, running.settings
-            if running.target and self._table == "as-is" and self._arena.photos.truths:
+            is_real = not self._design.is_simulated(self._table)
+            if running.target and is_real and self._arena.photos.truths:
                 entry.right = score(running.target, self._arena.photos)
         entry.setting = best().setting
 
     def _trial(self, contestant: Contestant, setting: Candidate) -> Trial:
         try:
             with self._arena.awake(contestant, setting) as running:
-                run, running.is_warm = running.burst(self._trial_size, _TRIAL_SEED), True
+                return Trial(setting=setting, throughput=self._short_burst(running).throughput)
         except Unfit as reason:
             return Trial(setting=setting, problem=str(reason))
-        return Trial(setting=setting, throughput=run.throughput)
+
+    def _short_burst(self, running: Running) -> Run:
+        running.is_warm = True
+        return running.burst(self._trial_size, self._design.connections, _TRIAL_SEED)
 
     def _round(self, entries: dict[Contestant, Entry], index: int) -> Round:
         """Saved whole or not at all, since its runs are compared as neighbours in time."""
         done = Round()
         for contestant in random.sample(list(entries), len(entries)):
-            entry = entries[contestant]
+            entry, key = entries[contestant], contestant.key
             if entry.setting is None or entry.failed:
                 continue
-            try:
-                with self._arena.awake(contestant, entry.setting) as running:
-                    if not running.is_warm:
-                        running.burst(self._trial_size, _TRIAL_SEED)
-                        running.is_warm = True
-                    done.runs[contestant.key] = run = running.burst(self._burst, index)
-                    done.memory_mib[contestant.key] = running.memory_mib()
-                outcome = f"{number(run.throughput)} images/s"
-            except (Unfit, NotInstalled) as reason:
-                outcome = entry.failed = f"In round {index + 1}: {reason}"
-                self._notebook.save_entry(self._table, contestant.key, entry)
+            for is_last_try in (False, True):
+                try:
+                    run, done.memory_mib[key] = self._timed(contestant, entry.setting, index)
+                except (Unfit, NotInstalled) as reason:
+                    outcome = f"In round {index + 1}: {reason}"
+                    if is_last_try:
+                        entry.failed = outcome
+                    else:
+                        entry.restarts.append(outcome)
+                    self._notebook.save_entry(self._table, key, entry)
+                else:
+                    done.runs[key], outcome = run, f"{number(run.throughput)} images/s"
+                    break
             self._on_step(f"round {index + 1}, {contestant.name}: {outcome}")
         return done
+
+    def _timed(self, contestant: Contestant, setting: Candidate, index: int) -> tuple[Run, float]:
+        with self._arena.awake(contestant, setting) as running:
+            if not running.is_warm:
+                self._short_burst(running)
+            run = running.burst(self._burst, self._design.connections, index)
+            return run, running.memory_mib()

@@ -1,10 +1,11 @@
 """Who takes part, what each needs installed, and the settings that its search tries."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from loadtests.study.design import Table
+from loadtests.study.design import Design, Table
+from servekit.bench.plan import Protocol
 from servekit.bench.tuning.space import Candidate, Layout
 
 STOCK, ENGINE = "stock", "engine"
@@ -32,12 +33,19 @@ def _feeding_one_model(cores: int, accelerated: bool) -> list[Layout]:
 
 
 def _a_worker_a_core(cores: int, accelerated: bool) -> list[Layout]:
-    """A worker that waits for an accelerator leaves its core to another."""
-    return [Layout(cores, 1), *[Layout(2 * cores, 1)] * accelerated]
+    if not accelerated:
+        return [Layout(cores, 1)]
+    # A worker that waits leaves its core to another, but a GPU may not hold so many copies.
+    few = [Layout(cores // 4, 1)] if cores >= 8 else []
+    return [Layout(cores, 1), Layout(2 * cores, 1), *few]
+
+
+def _one_thread_a_worker(cores: int, accelerated: bool) -> list[Layout]:
+    return _a_worker_a_core(cores, accelerated=True)
 
 
 def _workers_or_threads(cores: int, accelerated: bool) -> list[Layout]:
-    return [Layout(cores, 1), Layout(2 * cores, 1) if accelerated else Layout(1, cores)]
+    return _a_worker_a_core(cores, True) if accelerated else [Layout(cores, 1), Layout(1, cores)]
 
 
 def _one_stage_or_two(cores: int, accelerated: bool) -> list[Layout]:
@@ -58,6 +66,8 @@ class Contestant:
     environment: str = ""  # a key of REQUIREMENTS
     client_batches: bool = False
     port_a_worker: bool = False
+    workers_are_threads: bool = False
+    protocol: Protocol = "predictions"
     tables: tuple[Table, ...] = _EVERY_TABLE
 
     def batch_sizes(self, accelerated: bool) -> Sequence[int]:
@@ -65,8 +75,7 @@ class Contestant:
         return (16, 4, 32) if accelerated else (4, 2 if self.client_batches else 1, 16)
 
     def copies(self, setting: Candidate) -> int:
-        """PyTriton's instances are threads, which share the model."""
-        return 1 if setting.shared_engine or self.key == "triton" else setting.workers
+        return 1 if setting.shared_engine or self.workers_are_threads else setting.workers
 
 
 def _fastapi(key: str, name: str, layouts: Layouts, port_a_worker: bool = False) -> Contestant:
@@ -93,8 +102,12 @@ CONTESTANTS = {
         _fastapi("pool", "process pool", _feeding_one_model),
         _fastapi("queues", "ports and queues", _feeding_one_model, port_a_worker=True),
         _fastapi("sockets", "ports and sockets", _feeding_one_model, port_a_worker=True),
-        Contestant(STOCK, "stock TorchServe", "stock", _a_worker_a_core, environment=STOCK),
-        _server("triton", "Triton", _workers_or_threads),
+        Contestant(STOCK, "stock TorchServe", "stock", _one_thread_a_worker, environment=STOCK),
+        replace(
+            _server("triton", "Triton (PyTriton)", _workers_or_threads),
+            workers_are_threads=True,
+            protocol="triton",
+        ),
         _server("litserve", "LitServe", _workers_or_threads),
         _server("mosec", "mosec", _one_stage_or_two),
         Contestant("servekit", "servekit, private engines", "servekit", _a_worker_a_core),
@@ -116,6 +129,10 @@ CONTESTANTS = {
         ),
     )
 }
+
+
+def entrants(design: Design, table: Table) -> list[Contestant]:
+    return [CONTESTANTS[key] for key in design.contestants if table in CONTESTANTS[key].tables]
 
 
 def ours_in(table: Table) -> str:

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from servekit.bench.plan import BURST_CONNECTIONS
 from servekit.build.fingerprint import digest
 from servekit.runtime.record import Hardware
 
@@ -16,13 +17,15 @@ SIMULATED_MS: dict[ModelName, tuple[float, float]] = {
     "resnet50": (5.0, 1.5),
     "resnet152": (12.0, 4.0),
 }
-_QUICK_BURST: dict[ModelName, int] = {"resnet18": 200, "resnet50": 96, "resnet152": 40}
+# For two cores. Whole batches for every worker, so that none stands idle at the end.
+_QUICK_BURST: dict[ModelName, int] = {"resnet18": 192, "resnet50": 96, "resnet152": 32}
 _ACCELERATOR_FACTOR = 4  # or a burst would be over before it had filled the queues
 
 
 class Design(BaseModel, frozen=True):
     model: ModelName
     archive_version: str
+    setup_digest: str  # of config.properties, and the contestants' code and versions
     random_weights: bool
     contestants: tuple[str, ...]
     images: str | None  # the folder's name; None for the samples
@@ -38,7 +41,15 @@ class Design(BaseModel, frozen=True):
 
     def burst_in(self, table: Table) -> int:
         factor = _ACCELERATOR_FACTOR if table == "accelerator" else 1
-        return self.burst or factor * _QUICK_BURST[self.model]
+        return self.burst or factor * self._scale * _QUICK_BURST[self.model]
+
+    @property
+    def connections(self) -> int:
+        return self._scale * BURST_CONNECTIONS
+
+    @property
+    def _scale(self) -> int:
+        return max(1, self.hardware.cores // 2)
 
     def is_simulated(self, table: Table) -> bool:
         return table == "accelerator" and not self.hardware.gpus

@@ -11,6 +11,7 @@ import torch
 
 from loadtests.study.design import ModelName
 from loadtests.study.random_weights import random_network
+from loadtests.study.servers.config import EngineName
 from loadtests.study.servers.model import NETWORK, WEIGHTS_FILE, read_labels
 from servekit.archive import MANIFEST_FILE, Archive
 from servekit.build.builder import build_archive
@@ -36,6 +37,7 @@ class Model(nn.Sequential):
         return self[0].load_state_dict(state)
 """
 _LOADER = "servekit/runtime/loader.py"
+# Put at the end of the bundled loader, this rebinds the function that opens each network.
 _SIMULATED_LOADING = "\nfrom loadtests.study.servers.simulation import load_network\n"
 
 
@@ -54,7 +56,9 @@ class Materials:
     def __init__(
         self, project: Project, model: ModelName, work: Path, random: bool, int8: bool = False
     ) -> None:
-        self._folder = work / "-".join([model, *["random"] * random, *["int8"] * int8])
+        self._folder = (
+            work / model / ("random" if random else "own") / ("int8" if int8 else "as-is")
+        )
         self._folder.mkdir(parents=True, exist_ok=True)
         file = read_model_file(project, project.model_file(model))
         if list(file.spec.networks) != ["model"]:
@@ -63,7 +67,7 @@ class Materials:
         if int8:
             network = network.model_copy(update={"precision": "int8"})
         if random or network.weights.lower() == "random":
-            network, random = random_network(model, work / f"{model}-weights", network), True
+            network, random = random_network(model, work / model, network), True
         self.is_random = random
         path, built = self._folder / f"{model}.mar", project.store / f"{model}.mar"
         if built.exists() and not (path.exists() or random):
@@ -89,20 +93,20 @@ class Materials:
     def labels(self) -> list[str]:
         return read_labels(self.unpacked)
 
-    def servekit_archive(self, on_gpu: bool, on_torch: bool, simulated: bool) -> Path:
+    def servekit_archive(self, engine: EngineName, on_torch: bool) -> Path:
         record: Record = self.record.model_copy(deep=True)
-        record.device = "cuda" if on_gpu else "cpu"
+        record.device = "cuda" if engine == "cuda" else "cpu"
         if on_torch:
             record.networks["model"].tuned = TORCH_FP32
         changed = {RECORD_FILE: record.model_dump_json()}
-        if simulated:
+        if engine == "simulated":
             loader = (self.unpacked / _LOADER).read_text(encoding="utf-8")
             changed |= _server_sources() | {_LOADER: loader + _SIMULATED_LOADING}
-        name = f"servekit-{record.device}{'-torch' * on_torch}{'-simulated' * simulated}.mar"
+        name = f"servekit-{'torch' if on_torch else engine}.mar"
         return self.archive.copy_with(changed, self._folder / name).path
 
-    def stock_archive(self, on_gpu: bool, own_engine: bool) -> Path:
-        """With `own_engine`, nothing of ours is in it but the model."""
+    def stock_archive(self, engine: EngineName) -> Path:
+        on_gpu, own_engine = engine == "cuda", engine in ("eager", "cuda")
         model = {"modelName": self.record.name, "modelVersion": "1", "configFile": "config.yaml"}
         files = {
             "index_to_name.json": json.dumps(dict(enumerate(self.labels))),
@@ -117,7 +121,7 @@ class Materials:
             files |= _server_sources()
             files["stock_handler.py"] = (_SERVERS / "stock_handler.py").read_text(encoding="utf-8")
         files[MANIFEST_FILE] = json.dumps({"runtime": "python", "model": model})
-        path = self._folder / f"stock-{'gpu' if on_gpu else 'cpu'}{'-eager' * own_engine}.mar"
+        path = self._folder / f"stock-{engine}.mar"
         with zipfile.ZipFile(path, "w") as mar:
             for name, text in files.items():
                 mar.writestr(name, text)

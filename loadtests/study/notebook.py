@@ -37,6 +37,7 @@ class Entry(BaseModel):
     target: Target | None = None
     read_back: Json | None = None
     right: list[bool] = []  # for each labelled photo
+    restarts: list[str] = []  # why
     skipped: str | None = None
     failed: str | None = None
 

@@ -34,6 +34,9 @@ def _telling_colours(architecture: str) -> torch.nn.Module:
     """Each colour's score falls with the distance from its features."""
     torch.manual_seed(0)
     module = timm.create_model(architecture).eval()
+    for layer in module.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d) and not layer.weight.any():
+            layer.weight.fill_(0.1)  # timm starts each block at zero, which would hide its faults
     mean, std = (torch.tensor(module.pretrained_cfg[key]) for key in ("mean", "std"))
     pixels = ((torch.tensor(COLOURS) / 255 - mean) / std)[:, :, None, None].expand(-1, -1, 224, 224)
     features = module.forward_head(module.forward_features(pixels), pre_logits=True)

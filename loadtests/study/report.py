@@ -35,8 +35,9 @@ def write_report(notebook: Notebook) -> list[Standings]:
             assert isinstance(axes.figure, Figure)
             axes.figure.savefig(folder / standings.table / _CHART_FILE, dpi=110)
             charts[standings.table] = plots.to_uri(axes)
+        caveats = list(wording.caveats(design, standings.table))
         for row in standings.rows if standings.rounds == design.rounds else ():
-            _save_row(folder / standings.table / row.contestant.key, row)
+            _save_row(folder / standings.table / row.contestant.key, row, caveats)
     (folder / MARKDOWN_FILE).write_text(markdown(notebook.cover, begun), encoding="utf-8")
     page = render_page(
         "study.html.j2",
@@ -65,7 +66,7 @@ def _table(standings: Standings) -> Iterator[str]:
         yield f"| {' | '.join(columns)} |"
         yield "|---" * len(columns) + "|"
     for cells in zip(*columns.values(), strict=True):
-        texts = [cell.text + f" ({cell.interval})" * bool(cell.interval) for cell in cells]
+        texts = [f"{text} ({interval})" if interval else text for text, interval in cells]
         yield f"| {' | '.join(texts)} |"
 
 
@@ -87,12 +88,14 @@ def _chart(design: Design, standings: Standings) -> Axes:
     axes.set_yticks(range(len(rows)), [row.contestant.name for row in rows])
     axes.set_xlim(0, 1.07 * axes.get_xlim()[1])
     axes.grid(False)
-    weights = ", random weights" * design.random_weights
+    weights = ", random weights" if design.random_weights else ""
     axes.set_title(f"{wording.title(design, standings.table)}: {design.model}{weights}", loc="left")
     return axes
 
 
-def _save_row(folder: Path, row: Row) -> None:
+def _save_row(folder: Path, row: Row, caveats: list[str]) -> None:
     if (target := row.entry.target) and not (folder / RESULT_FILE).exists():
         settings = {target.model: row.entry.read_back or row.setting.model_dump()}
-        save(folder, assemble([target], dict(settings), row.runs, row.runs[0].load, 0), row.runs)
+        result = assemble([target], dict(settings), row.runs, row.runs[0].load, warm_up=0)
+        result.warnings[:0] = caveats
+        save(folder, result, row.runs)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import socket
 import subprocess
 import sysconfig
@@ -19,20 +18,22 @@ from loadtests.study.checking import PATIENCE_SECONDS, Unfit
 from loadtests.study.contestants import Contestant
 from loadtests.study.environments import packages_of
 from loadtests.study.materials import ROOT
+from loadtests.study.processes import OWNER, clear, processes_under
 from loadtests.study.servers.config import HOST, VARIABLE, Config
 from loadtests.study.servers.model import LOADED
 from loadtests.study.servers.simulation import SIMULATED
 from servekit.bench.generator import INTERRUPTED, generate
 from servekit.bench.plan import MAX_ERROR_RATE, Load, Plan, Target
 from servekit.bench.runs import Run, Sample
-from servekit.bench.tuning.rig import Failed, Rig, stop_servers_in
+from servekit.bench.tuning.rig import Failed, Rig
 from servekit.bench.tuning.space import Candidate
 from servekit.bench.tuning.subject import Subject
+from servekit.errors import UserError
 from servekit.project import Project
 from servekit.runtime.types import Json
 from servekit.server.memory import memory_mib
 
-_OWNER = "SERVEKIT_STUDY_OWNER"  # marks a process as a contestant's, even once it is orphaned
+LOG_FILE = "server.log"
 _ENGINE_SECONDS = 2.0
 _POLL_SECONDS = 0.1
 
@@ -52,9 +53,11 @@ class Running(ABC):
     def start(self, images: Path) -> None:
         """Returns once every copy of the model has loaded. `stop` has to follow, come what may."""
 
-    def burst(self, images: int, seed: int) -> Run:
+    def burst(self, images: int, connections: int, seed: int) -> Run:
         assert self.target
-        load = Load(mode="burst", amount=images)
+        # A last file on its own would go as a raw body, which the FastAPI designs don't take.
+        is_one_left = images % self.target.files_per_request == 1
+        load = Load(mode="burst", amount=images + is_one_left)
         run = generate(
             Plan(
                 target=self.target,
@@ -63,6 +66,7 @@ class Running(ABC):
                 warm_up=0,
                 timeout=PATIENCE_SECONDS,
                 seed=seed,
+                connections=connections,
             )
         )
         if run.aborted == INTERRUPTED:
@@ -74,26 +78,25 @@ class Running(ABC):
         return run
 
     def memory_mib(self) -> float:
-        return memory_mib(process.pid for process in _processes_under(self.folder))
+        return memory_mib(process.pid for process in processes_under(self.folder))
 
     def pause(self) -> None:
         """Some servers poll while they are idle, which would take cores from the one timed."""
-        for process in _processes_under(self.folder):
+        for process in processes_under(self.folder):
             with suppress(psutil.NoSuchProcess):
                 process.suspend()
 
     def resume(self) -> None:
-        for process in _processes_under(self.folder):
+        for process in processes_under(self.folder):
             with suppress(psutil.NoSuchProcess):
                 process.resume()
 
     def stop(self) -> None:
         clear(self.folder)
-        shutil.rmtree(self.config.scratch, ignore_errors=True)
 
     def _environment(self) -> dict[str, str]:
-        own = {VARIABLE: json.dumps(asdict(self.config)), _OWNER: str(self.folder)}
-        return own | {"OMP_NUM_THREADS": str(self.setting.threads)}
+        own = {VARIABLE: json.dumps(asdict(self.config)), OWNER: str(self.folder)}
+        return own | {"OMP_NUM_THREADS": "1"}  # a model's process sets its own count
 
 
 @dataclass
@@ -109,17 +112,13 @@ class OnTorchServe(Running):
         rig = Rig(self.project, subject, self.folder, images, environment)
         try:
             served = rig.serve(self.setting, PATIENCE_SECONDS)
-        except Failed as failure:
+        except (Failed, UserError) as failure:
             raise Unfit(str(failure)) from None
         self.target = served.target.model_copy(update={"reply": "classifier"})
         self.settings = served.settings
         engines = str(served.settings.get("engines", SIMULATED))
         if self.config.engine == "simulated" and SIMULATED not in engines:
             raise Unfit(f"It runs {engines}, and not the {SIMULATED}.")
-
-    def stop(self) -> None:
-        stop_servers_in(self.folder)
-        super().stop()
 
 
 class Program(Running):
@@ -132,7 +131,7 @@ class Program(Running):
         self.target = Target(
             model=self.config.model,
             urls=[f"http://{HOST}:{port}" for port in self.config.ports],
-            protocol="triton" if self.contestant.key == "triton" else "predictions",
+            protocol=self.contestant.protocol,
             reply="classifier",
             images=images,
             image_count=len(list(images.iterdir())),
@@ -149,7 +148,7 @@ class Program(Running):
             "NO_PROXY": "*",
             "no_proxy": "*",
         }
-        with (self.folder / "log").open("a") as log:
+        with (self.folder / LOG_FILE).open("a") as log:
             return subprocess.Popen(
                 [self.python, "-m", f"loadtests.study.servers.{self.contestant.module}"],
                 cwd=self.folder,
@@ -168,13 +167,13 @@ class Program(Running):
         ):
             has_ended = any(process.poll() is not None for process in processes)
             if has_ended or time.monotonic() > deadline:
-                lines = (self.folder / "log").read_text(errors="replace").strip().splitlines()
+                lines = (self.folder / LOG_FILE).read_text(errors="replace").strip().splitlines()
                 raise Unfit(f"It did not start: {lines[-1] if lines else 'its log is empty.'}")
             time.sleep(_POLL_SECONDS)
 
     def _listens(self) -> bool:
         # Triton listens before it has its model.
-        is_triton = self.contestant.key == "triton"
+        is_triton = self.contestant.protocol == "triton"
         path = f"/v2/models/{self.config.model}/ready" if is_triton else "/"
         try:
             urls = [f"http://{HOST}:{port}{path}" for port in self.config.ports]
@@ -188,7 +187,7 @@ class EngineAlone(Program):
         self._engines = [self._spawn(piped=True) for _ in range(self.setting.workers)]
         self._wait_until_loaded(self._engines)
 
-    def burst(self, images: int, seed: int) -> Run:
+    def burst(self, images: int, connections: int, seed: int) -> Run:
         """For a set time, so that no core is left idle at the end."""
         rate = 0.0
         try:
@@ -202,21 +201,6 @@ class EngineAlone(Program):
             raise Unfit("One of its processes ended.") from None
         sample = Sample(self.config.model, 0, 0, images / rate, images)
         return Run(Load(mode="burst", amount=images), [sample], sample.end)
-
-
-def clear(folder: Path) -> None:
-    """End what was started for this folder or any inside it, also by a study that was killed."""
-    while processes := _processes_under(folder):
-        for process in processes:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
-        psutil.wait_procs(processes, timeout=_POLL_SECONDS)
-    shutil.rmtree(folder, ignore_errors=True)
-
-
-def _processes_under(folder: Path) -> list[psutil.Process]:
-    marks = {each: (each.info["environ"] or {}) for each in psutil.process_iter(["environ"])}
-    return [each for each, own in marks.items() if Path(own.get(_OWNER, "")).is_relative_to(folder)]
 
 
 def _free_ports(count: int) -> tuple[int, ...]:

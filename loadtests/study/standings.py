@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from loadtests.study.contest import entrants
-from loadtests.study.contestants import STOCK, Contestant, ours_in
+from loadtests.study.contestants import STOCK, Contestant, entrants, ours_in
 from loadtests.study.design import Table
 from loadtests.study.notebook import Entry, Notebook
 from servekit.bench.assembly import MIN_RUNS
@@ -32,10 +31,10 @@ class Row:
         return mean_interval(self.speeds)
 
     @property
-    def p99_ms(self) -> Interval:
+    def p99_seconds(self) -> Interval:
         """Over images, so that requests of one and of many compare."""
         waits = [
-            [s.latency_ms for s in run.measured if not s.error for _ in range(s.images)]
+            [s.end - s.due for s in run.measured if not s.error for _ in range(s.images)]
             for run in self.runs
         ]
         return quantile_interval(waits, 0.99)
@@ -58,6 +57,8 @@ class Standings:
                 yield f"{row.contestant.name} failed {errors} requests, which count as no work."
             if not all(each.valid for each in figures):
                 yield f"The load generator held {row.contestant.name} back; it may be faster."
+            for reason in row.entry.restarts:
+                yield f"{row.contestant.name} was started again. {reason}"
             for warning in (row.entry.read_back or {}).get("warnings", []):
                 yield f"{row.contestant.name}: {warning}"
 

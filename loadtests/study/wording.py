@@ -27,33 +27,44 @@ def title(design: Design, table: Table) -> str:
 def introduction(cover: Cover) -> str:
     design = cover.design
     source = f"photos from {design.images}" if design.images else "crops of the sample photos"
-    left_out = f" ({cover.images_left_out} left out, as not every contestant takes them)"
-    sentences = [
+    if cover.images_left_out:
+        source += f" ({cover.images_left_out} left out, as not every contestant takes them)"
+    return (
         f"{design.model} on {design.hardware}, which the load generator shares, with "
-        f"{cover.images_sent} {source}{left_out * bool(cover.images_left_out)}. Intervals are 95%, "
-        "and ratios are paired by round.",
-        "RANDOM WEIGHTS: for timing only, so there is no accuracy." * design.random_weights,
-        "The rivals, but for stock TorchServe, use servekit's decoding." * design.same_decoding,
-    ]
-    return " ".join(filter(None, sentences))
+        f"{cover.images_sent} {source}. Intervals are 95%, and ratios are paired by round."
+    )
+
+
+def caveats(design: Design, table: Table) -> Iterator[str]:
+    if design.random_weights:
+        yield "RANDOM WEIGHTS: for timing only, so there is no accuracy."
+    if design.is_simulated(table):
+        for_batch, for_image = SIMULATED_MS[design.model]
+        yield (
+            f"A SIMULATION, not a GPU: a batch takes {for_batch:g} ms plus {for_image:g} ms an "
+            "image, and no CPU."
+        )
 
 
 def method(design: Design, standings: Standings) -> str:
     table, done = standings.table, standings.rounds
     count = str(done) if done == design.rounds else f"UNFINISHED: {done} of {design.rounds}"
-    sentences = [f"{count} bursts of {design.burst_in(table):,} images."]
-    if design.is_simulated(table):
-        for_batch, for_image = SIMULATED_MS[design.model]
-        sentences.append(
-            f"A SIMULATION, not a GPU: a batch takes {for_batch:g} ms plus {for_image:g} ms an "
-            "image, and no CPU."
-        )
-    elif table != "int8":
+    sentences = [
+        *caveats(design, table),
+        f"{count} bursts of {design.burst_in(table):,} images over {design.connections} "
+        "connections, after a shorter one to warm up.",
+        "All but stock TorchServe use servekit's decoding."
+        if design.same_decoding
+        else "The rivals decode and resize with Pillow as usual, and servekit in its own way.",
+    ]
+    if table != "int8" and not design.is_simulated(table):
         sentences.append("The rivals run eager torch in fp32.")
     for row in standings.rows:
         if row.contestant.key == ours_in(table) and not design.is_simulated(table):
             engine = (row.entry.read_back or {})["engines"]["model"]
             sentences.append(f"servekit runs {engine}.")
+    if not any([*caveats(design, table), *(row.entry.right for row in standings.rows)]):
+        sentences.append("For accuracy, give --images with labels.")
     return " ".join(sentences)
 
 
@@ -70,13 +81,12 @@ def _cells(row: Row) -> dict[str, Cell]:
     if right:
         value, low, high = (100 * each for each in proportion(sum(right), len(right)))
         top1 = Cell(f"{value:.1f}%", f"{low:.0f} to {high:.0f}")
-    p99 = row.p99_ms.value
     return {
         "contestant": Cell(row.contestant.name),
         "images/s": _figure(row.throughput),
         "over stock": _figure(row.over_stock),
         "servekit over it": _figure(row.ours_over_it),
-        "p99 s": Cell(number(p99 / 1000) if p99 and is_server else ""),
+        "p99 s": _figure(row.p99_seconds) if is_server else Cell(""),
         "top-1": top1,
         "MiB": Cell(f"{row.memory_mib:,.0f}"),
         "copies": Cell(str(row.contestant.copies(row.setting))),
@@ -96,7 +106,7 @@ def settings(setting: Candidate) -> str:
 
 def trials(entry: Entry) -> Iterator[str]:
     for trial in entry.trials:
-        one_model = ", one model" * trial.setting.shared_engine
+        one_model = ", one model" if trial.setting.shared_engine else ""
         yield f"{settings(trial.setting)}{one_model}: {trial.problem or number(trial.throughput)}"
 
 

@@ -50,6 +50,7 @@ class Plan(BaseModel):
     warm_up: float
     timeout: float
     seed: int
+    connections: int = BURST_CONNECTIONS  # of a burst
 
 
 def arrivals(rate: float, seconds: float, seed: int) -> Iterator[float]:

@@ -1,5 +1,6 @@
 """The memory that a group of processes needs, and that the machine has left."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -14,9 +15,17 @@ def memory_mib(pids: Iterable[int], shared: bool = True) -> float:
     for pid in pids:
         with suppress(psutil.Error):
             memory = psutil.Process(pid).memory_info()
-            own += memory.rss - memory.shared
+            own += _own_bytes(pid) or memory.rss - memory.shared
             mapped.append(memory.shared)
     return (own + shared * max(mapped)) / 2**20
+
+
+def _own_bytes(pid: int) -> int | None:
+    """Pages that a forked process still shares with its parent are split between the two."""
+    with suppress(OSError):
+        if found := re.search(r"Pss_Anon: *(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text()):
+            return 1024 * int(found[1])
+    return None
 
 
 def available_mib() -> float:

@@ -10,6 +10,7 @@ import numpy as np
 import uvicorn
 from fastapi import FastAPI, HTTPException, UploadFile
 from fastapi.responses import JSONResponse
+from starlette.formparsers import MultiPartParser
 
 from loadtests.study.servers.config import HOST, config
 from loadtests.study.servers.model import prepare
@@ -21,6 +22,7 @@ Outcome = list[Json] | str  # a request's results, or what is wrong with it
 
 
 def serve(classify: Callable[[list[bytes]], Awaitable[Outcome]], port: int) -> None:
+    MultiPartParser.spool_max_size = 2**30  # or a photo over 1 MB would pass through the disk
     app = FastAPI()
 
     @app.post(config().route)

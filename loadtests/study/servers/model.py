@@ -92,6 +92,9 @@ def _open(lanes: int) -> Network:
     if own.engine == "archive":
         engine = open_engine(folder / NETWORK, record, record.tuned, own.threads, lanes)
         return lambda batch: engine.run(batch)[0]
+    import torch
+
+    torch.set_num_threads(own.threads)
     device = "cuda" if own.engine == "cuda" else "cpu"
     return open_eager(own.model, folder / WEIGHTS_FILE, recipe(), device)
 

@@ -19,7 +19,7 @@ from locust import task
 from servekit.bench.generator import INTERRUPTED
 from servekit.bench.in_locust.traffic import CheckedUser, Sender, Traffic, now
 from servekit.bench.payloads import Payload, make_payloads
-from servekit.bench.plan import BURST_CONNECTIONS, Plan, arrivals
+from servekit.bench.plan import Plan, arrivals
 
 # Beyond this an open loop's requests wait here, which their latency includes.
 _MAX_CONNECTIONS = 2000
@@ -77,12 +77,12 @@ class Driver:
                 while waiting and not self.traffic.aborted:
                     self.sender.send(self.traffic, user, start, waiting.pop())
 
-            self._wait_for(self._spawn(min(BURST_CONNECTIONS, len(waiting)), take))
+            self._wait_for(self._spawn(min(self.plan.connections, len(waiting)), take))
             return start
 
         warm = now() + self.plan.warm_up
         while now() < warm and not self.traffic.aborted:
-            send_at_once(requests[:BURST_CONNECTIONS])
+            send_at_once(requests[: self.plan.connections])
         start = send_at_once(requests)
         self.traffic.finish()
         return start, max([start, *(sample.end for sample in self.traffic.samples)])

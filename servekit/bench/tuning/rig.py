@@ -76,13 +76,13 @@ class Rig:
         self.traffic: Target | None = None  # what every candidate is sent
 
     def __enter__(self) -> Self:
-        stop_servers_in(self._folder)  # what a killed tuner left
+        self._stop_all()  # what a killed tuner left
         return self
 
     def __exit__(self, *_: object) -> None:
         while True:
             with suppress(KeyboardInterrupt):  # a second Ctrl-C must leave no server behind
-                return stop_servers_in(self._folder)
+                return self._stop_all()
 
     def is_serving(self, candidate: Candidate) -> bool:
         return candidate in self._served
@@ -178,10 +178,9 @@ class Rig:
             target.images = Path(shutil.copyfile(target.images, self._folder / "example"))
         return target
 
-
-def stop_servers_in(folder: Path) -> None:
-    for root in folder.glob("server-*"):
-        _remove(Project(root))
+    def _stop_all(self) -> None:
+        for root in self._folder.glob("server-*"):
+            _remove(Project(root))
 
 
 def _private_settings(project: Project) -> Settings:
