@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
-from servekit.runtime import BaseOptions, Image, ImageHandler, NDArray
+from servekit.runtime import BaseOptions, Image, ImageHandler, NDArray, output
 
 
 class Classifier(ImageHandler):
@@ -21,8 +21,8 @@ class Classifier(ImageHandler):
     def preprocess(self, image: Image) -> NDArray:
         return self.networks["model"].fit(image)
 
-    def postprocess(self, output: NDArray, options: Options) -> dict[str, Any]:
-        scores = probabilities(output.reshape(-1))
+    def postprocess(self, logits: NDArray, options: Options) -> dict[str, Any]:
+        scores = probabilities(logits.reshape(-1))
         best = np.argsort(-scores, kind="stable")[: options.top_k].tolist()
         predictions: list[dict[str, Any]] = [
             {"label": self.labels[index], "index": index, "score": round(float(scores[index]), 6)}
@@ -35,11 +35,26 @@ class Classifier(ImageHandler):
             stock.setdefault(each["label"], each["score"])
         return stock
 
+    @output("labels", "BYTES", shape=[-1])
+    def best_labels(self, reply: dict[str, Any]) -> list[str]:
+        return [label for label, _ in ranking(reply)]
 
-def probabilities(output: NDArray) -> NDArray:
-    if len(output) == 1:
+    @output("scores", "FP32", shape=[-1])
+    def best_scores(self, reply: dict[str, Any]) -> list[float]:
+        return [score for _, score in ranking(reply)]
+
+
+def ranking(reply: dict[str, Any]) -> list[tuple[str, float]]:
+    """From either reply_format. A copy with another reply drops this and the two outputs."""
+    if isinstance(reply.get("predictions"), list):
+        return [(each["label"], each["score"]) for each in reply["predictions"]]
+    return list(reply.items())
+
+
+def probabilities(logits: NDArray) -> NDArray:
+    if len(logits) == 1:
         raise ValueError("The network gives one score, and a classifier needs one for each label.")
-    if output.min() >= 0 and abs(output.sum() - 1) < 1e-3:
-        return output  # the network ends in a softmax of its own
-    weights: NDArray = np.exp(output - output.max())
+    if logits.min() >= 0 and abs(logits.sum() - 1) < 1e-3:
+        return logits  # the network ends in a softmax of its own
+    weights: NDArray = np.exp(logits - logits.max())
     return weights / float(weights.sum())

@@ -61,7 +61,7 @@ def test_only_what_changed_is_built_again(folder):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ("output.reshape(-1)", "1 / 0", r"(?s)handlers/classifier\.py.*ZeroDivisionError"),
+        ("logits.reshape(-1)", "1 / 0", r"(?s)handlers/classifier\.py.*ZeroDivisionError"),
         ("import numpy as np", "import not_installed", "No module named 'not_installed'"),
         ("import numpy as np", "import servekit.cli", "would not be in the archive"),
         ("def setup(self)", "def setup(self", r"classifier\.py, line \d+"),

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from servekit.runtime import BadRequest, RequestError, TooLarge
-from servekit.runtime.pipeline import Reply
 from servekit.runtime.record import Limits
+from servekit.runtime.replies import Reply
 from servekit.runtime.request import Part, parse_request
 from tests.support import plain
 

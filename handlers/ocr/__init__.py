@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from pydantic import Field
 
-from servekit.runtime import DocumentHandler, DocumentOptions, Image
+from servekit.runtime import DocumentHandler, DocumentOptions, Image, output
 
 from .detection import Detector
 from .layout import in_rows
@@ -54,6 +54,10 @@ class Ocr(DocumentHandler):
     def combine(self, pages: list[dict[str, Any]], options: Options) -> dict[str, Any]:
         texts = [page.pop("text") for page in pages]
         return {"text": "\n\n".join(text for text in texts if text.strip()), "pages": pages}
+
+    @output("text", "BYTES")
+    def whole_text(self, reply: dict[str, Any]) -> str:
+        return str(reply["text"])
 
     def _settings(self, network: str) -> Any:
         """What the build took from that network's inference.yml."""

@@ -17,7 +17,8 @@ from servekit.offline.model import Model
 from servekit.runtime.errors import BadRequest, RequestError
 from servekit.runtime.loader import import_handler
 from servekit.runtime.options import parse_options
-from servekit.runtime.record import HANDLER_DIR, NETWORKS_DIR, Limits, Record
+from servekit.runtime.record import EXAMPLE_FILE, HANDLER_DIR, NETWORKS_DIR, Limits, Record
+from servekit.runtime.tensor_handler import TensorHandler
 
 
 def build_archive(model: ModelFile, say: Callable[[str], None], force: bool = False) -> Record:
@@ -87,14 +88,22 @@ def _stage(inputs: Inputs, stage: Path, old: Archive | None, say: Callable[[str]
         networks={},
         built_with=tool_versions(),
     )
-    if old and old.record and old.record.networks_fingerprint == inputs.networks_fingerprint:
+    takes_tensors = issubclass(handler, TensorHandler)
+    if takes_tensors:
+        if "model" not in spec.networks:
+            raise model.error(("networks",), "this handler serves one named `model`. Add it.")
+        # The example shapes its signature, and no other handler's networks have one.
+        record.networks_fingerprint = digest([record.networks_fingerprint, inputs.example.hex()])
+    if old and old.record and old.record.networks_fingerprint == record.networks_fingerprint:
         say("the networks are unchanged, so reusing them")
         old.extract(stage, prefix=f"{NETWORKS_DIR}/")
+        if takes_tensors:
+            old.extract(stage, prefix=EXAMPLE_FILE)  # which the build may have made
         record.networks = old.record.networks
     elif inputs.sources:
         from servekit.build.networks import build_networks  # imports torch
 
-        build_networks(model, inputs.sources, stage, record, say)
+        build_networks(model, inputs.sources, stage, record, takes_tensors, say)
     engines = [str(network.tuned) for network in record.networks.values()]
     record.version = digest([inputs.fingerprint, engines])[:12]
     return record

@@ -1,5 +1,6 @@
 """Choosing a network's CPU engine, by checking and timing each beside the reference."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -40,12 +41,19 @@ def choose_engine(
         engine = open_engine(folder, record, variant, threads=1)
         # The median, because sound int8 is far off on a few images, whose top score it clips.
         error = statistics.median(distance(engine.run(*x)[0], wanted) for x, wanted in calls)
+        if record.signature:  # whose outputs all reach the client as they are
+            pairs = zip(engine.run(*inputs), engines[record.reference].run(*inputs), strict=True)
+            error = max(distance(a, b) if a.dtype == b.dtype else math.inf for a, b in pairs)
         if error <= TOLERANCE[variant.precision]:
             engines[variant] = engine
         else:
             note(f"{variant} answers wrongly on this CPU (error {error:.2f}), so falling back")
 
-    if record.reference != OPENVINO_FP32 and entry.spec.engine != "torch":
+    if (
+        record.reference != OPENVINO_FP32
+        and entry.spec.engine != "torch"
+        and _suits_openvino(record)
+    ):
         try:
             graph = from_torch(folder / record.reference.file, record)
             save_graph(graph, folder / OPENVINO_FP32.file)
@@ -66,6 +74,14 @@ def choose_engine(
         (folder / variant.file).unlink(missing_ok=True)
         (folder / variant.file).with_suffix(".bin").unlink(missing_ok=True)
     Probe(list(inputs), engines[record.tuned].run(*inputs)[0]).write(folder)
+
+
+def _suits_openvino(record: NetworkRecord) -> bool:
+    """It narrows 64-bit numbers, and answers an index out of range with zeros, not an error."""
+    if record.signature is None:
+        return True
+    specs = record.signature.inputs + record.signature.outputs
+    return not record.scripted and all(spec.datatype == "FP32" for spec in specs)
 
 
 def pick(times: dict[Variant, float], note: Callable[[str], None]) -> Variant:

@@ -117,7 +117,7 @@ def _copy_program(entry: NetworkEntry, path: Path, record: NetworkRecord, folder
     _describe_input(entry, [n if isinstance(n, int) else None for n in shape], record)
 
 
-def _read_onnx(entry: NetworkEntry, path: Path) -> Any:
+def read_onnx(entry: NetworkEntry, path: Path) -> Any:
     try:
         return openvino.Core().read_model(path)
     except RuntimeError as error:
@@ -137,7 +137,7 @@ def _convert_paddle(
         raise entry.error("weights", f"these are a {settings.role}'s. Name a {entry.name}.")
     record.test_copy = settings.test_copy
     try:
-        graph = paddle.adapt(_read_onnx(entry, source.path), settings, folder)
+        graph = paddle.adapt(read_onnx(entry, source.path), settings, folder)
     except ValueError as error:
         raise entry.error("weights", f"{error}.") from None
     save_graph(graph, folder / OPENVINO_FP32.file)
@@ -145,21 +145,21 @@ def _convert_paddle(
     onnx_graphs.take_pixels(copy, settings.mean, settings.std, bgr=settings.bgr)
     if settings.role == "recogniser":
         onnx_graphs.give_best_class(copy)
-    _save_for_gpu(copy, record, folder)
+    save_for_gpu(copy, record, folder)
 
 
 def _convert_onnx(entry: NetworkEntry, path: Path, record: NetworkRecord, folder: Path) -> None:
-    graph = _read_onnx(entry, path)
+    graph = read_onnx(entry, path)
     shape = graph.inputs[0].partial_shape
     _describe_input(entry, [n.get_length() if n.is_static else None for n in shape], record)
     save_graph(with_normalisation(graph, record), folder / OPENVINO_FP32.file)
     copy = onnx.load(path)
     if recipe := record.preprocess:
         onnx_graphs.take_pixels(copy, recipe.mean, recipe.std, record.channels_last)
-    _save_for_gpu(copy, record, folder)
+    save_for_gpu(copy, record, folder)
 
 
-def _save_for_gpu(model: onnx.ModelProto, record: NetworkRecord, folder: Path) -> None:
+def save_for_gpu(model: onnx.ModelProto, record: NetworkRecord, folder: Path) -> None:
     # One protobuf holds 2 GB at most.
     onnx.save(model, folder / ONNX_FILE, save_as_external_data=True, location=f"{ONNX_FILE}.data")
     record.has_onnx = True

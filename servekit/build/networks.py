@@ -1,6 +1,6 @@
 """Building all of a model's networks into the staged archive. This is the slow part."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from servekit.build.engine_choice import choose_engine
@@ -8,8 +8,16 @@ from servekit.build.export import export_reference
 from servekit.build.model_file import ModelFile, NetworkEntry
 from servekit.build.recorder import Recorder
 from servekit.build.sources import Source
+from servekit.build.tensor_export import export_tensor_network
 from servekit.runtime.errors import RequestError
-from servekit.runtime.record import EXAMPLE_FILE, NETWORKS_DIR, Preprocess, Record
+from servekit.runtime.record import (
+    EXAMPLE_FILE,
+    NETWORKS_DIR,
+    Preprocess,
+    Record,
+    Signature,
+    listed,
+)
 
 
 def build_networks(
@@ -17,13 +25,25 @@ def build_networks(
     sources: dict[str, Source],
     stage: Path,
     record: Record,
+    takes_tensors: bool,
     say: Callable[[str], None],
 ) -> None:
     """Fill in `record.networks`."""
     for name, source in sources.items():
         entry = NetworkEntry(model, name)
         say(f"exporting {entry.spec.weights}")
-        record.networks[name] = export_reference(entry, source, stage / NETWORKS_DIR / name)
+        folder = stage / NETWORKS_DIR / name
+        if takes_tensors and name == "model":
+            network = export_tensor_network(entry, source, folder, stage / EXAMPLE_FILE)
+            assert network.signature
+            record.networks[name] = network
+            for line in _describe_tensors(network.signature):
+                say(line)
+            continue
+        if entry.spec.positional_names or entry.spec.defaults:
+            key = "defaults" if entry.spec.defaults else "positionalNames"
+            raise entry.error(key, "only `handler: tensor` uses it. Remove this key.")
+        record.networks[name] = export_reference(entry, source, folder)
         if recipe := record.networks[name].preprocess:
             say(_describe(recipe))
 
@@ -40,6 +60,13 @@ def build_networks(
             )
         folder = stage / NETWORKS_DIR / name
         choose_engine(NetworkEntry(model, name), network, folder, recorder, probe, say)
+
+
+def _describe_tensors(signature: Signature) -> Iterator[str]:
+    yield f"inputs: {listed(signature.inputs)}"
+    yield f"outputs: {listed(signature.outputs)}"
+    if not any(spec.batched for spec in signature.inputs):
+        yield "requests will run one by one: it has no first axis whose rows are independent"
 
 
 def _describe(recipe: Preprocess) -> str:

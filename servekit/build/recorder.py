@@ -8,7 +8,6 @@ from servekit.runtime.errors import RequestError
 from servekit.runtime.loader import assemble
 from servekit.runtime.network import Network
 from servekit.runtime.record import NETWORKS_DIR, Record
-from servekit.runtime.request import Request
 from servekit.runtime.types import NDArray
 
 Call = tuple[tuple[NDArray, ...], NDArray]  # the inputs, and the first output
@@ -46,7 +45,7 @@ class Recorder:
         """None when the handler answers this file without that network."""
         for tap in self.taps.values():
             tap.calls.clear()
-        (reply,) = self._pipeline.run([Request([data])], Clock())
+        (reply,) = self._pipeline.run([self._pipeline.read_body(data)], Clock())
         if reply.error and reply.error.__cause__:
             raise reply.error.__cause__
         return reply.error or next(iter(self.taps[network].calls), None)

@@ -102,6 +102,8 @@ class NetworkSpec(Section):
     precision: Annotated[Precision, AnyCase] = "fp32"
     calibration: Text | None = None
     engine: Annotated[Literal["auto", "torch"], AnyCase] = "auto"
+    positional_names: bool = Field(default=False, alias="positionalNames")
+    defaults: dict[str, Any] = {}
 
 
 class LimitsSpec(Limits, Section):

@@ -2,6 +2,7 @@
 
 import signal
 import time
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -9,7 +10,8 @@ import typer
 from servekit.archive import Archive
 from servekit.errors import UserError
 from servekit.project import Project
-from servekit.runtime.record import Record
+from servekit.runtime.record import Record, listed
+from servekit.server.activity import Activity, read_activity
 from servekit.server.health import ModelHealth, check_model
 from servekit.server.logs import Logs
 from servekit.server.process import Server
@@ -105,8 +107,16 @@ def status(
     say(f"  management  {state.management_url}")
     say(f"  metrics     {state.metrics_url}/metrics")
     models = [check_model(server, name, predict=ready) for name in state.models]
+    metrics = ""
+    with suppress(UserError):  # config.properties may switch that API off
+        metrics = server.client.metrics()
     for model in models:
         _print_model(model)
+        if model.signature:
+            say(f"  inputs      {listed(model.signature.inputs)}")
+            say(f"  outputs     {listed(model.signature.outputs)}")
+        if activity := read_activity(metrics, model.name, model.version):
+            _print_activity(activity)
     if ready and any(model.problem for model in models):
         raise UserError("The server is not ready. See `servekit logs`.")
 
@@ -121,6 +131,23 @@ def _print_model(model: ModelHealth) -> None:
         say(f"  {name:<11} {description}")
     for warning in model.warnings:
         say(f"  warning     {warning}")
+
+
+def _print_activity(done: Activity) -> None:
+    say(
+        f"  served      {done.requests:,} requests with {done.images:,} answers, in "
+        f"{done.batches:,} batches of {done.requests / done.batches:.1f} requests on average"
+    )
+    stages = ", ".join(f"{stage} {ms:.1f}" for stage, ms in done.stage_ms.items())
+    say(f"  ms a batch  {stages}")
+    if done.engine_batches:
+        say(
+            f"  engine      {done.engine_batches:,} batches of "
+            f"{done.engine_calls / done.engine_batches:.1f} calls on average, busy for "
+            f"{done.engine_busy_seconds:,.1f} s"
+        )
+    errors = ", ".join(f"{count:,} {kind}" for kind, count in done.errors.items())
+    say(f"  errors      {errors or 'none'}")
 
 
 def logs(

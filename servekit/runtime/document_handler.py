@@ -14,7 +14,8 @@ from PIL.Image import Image
 from servekit.runtime.clock import Clock
 from servekit.runtime.documents import Document, PageRanges
 from servekit.runtime.errors import RequestError, attempt
-from servekit.runtime.handler import Handler, Job
+from servekit.runtime.file_handler import FileHandler
+from servekit.runtime.handler import Job
 from servekit.runtime.options import BaseOptions
 
 # Decoding such a page takes up to two copies of it, at four bytes a pixel.
@@ -35,7 +36,7 @@ class _Reading:
     results: list[Any] = field(default_factory=list)
 
 
-class DocumentHandler(Handler):
+class DocumentHandler(FileHandler):
     """Subclass this, and write `read_page`. docs/handlers.md shows how."""
 
     if not TYPE_CHECKING:

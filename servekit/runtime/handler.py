@@ -10,14 +10,17 @@ from servekit.runtime.clock import Clock
 from servekit.runtime.errors import RequestError
 from servekit.runtime.network import Network
 from servekit.runtime.options import BaseOptions
-from servekit.runtime.record import FILES_DIR, HANDLER_DIR, NETWORKS_DIR, Record
+from servekit.runtime.protocol.reading import Inference
+from servekit.runtime.record import FILES_DIR, HANDLER_DIR, NETWORKS_DIR, Record, Signature
+from servekit.runtime.request import Request
+from servekit.runtime.types import NDArray
 
 
 @dataclass
 class Job:
-    """One uploaded file, with the options of its request."""
+    """One uploaded file, or one request's tensors, with the options of its request."""
 
-    data: bytes
+    data: Any
     options: BaseOptions
     request: int  # the same for all the files of one request
 
@@ -27,6 +30,7 @@ class Handler(ABC):
         Options: ClassVar[Any]  # so that a subclass may define it as a nested class
     else:
         Options = BaseOptions
+    _takes_files = False
 
     def __init__(self, folder: Path, record: Record, networks: Mapping[str, Network]) -> None:
         self._folder = folder
@@ -48,6 +52,18 @@ class Handler(ABC):
         raise FileNotFoundError(
             f"The archive has no file {name!r}. List it under `files` in the model's YAML."
         )
+
+    @abstractmethod
+    def _signature(self) -> Signature:
+        """Its inputs and outputs in the v2 protocol."""
+
+    @abstractmethod
+    def _jobs(self, request: Request | Inference, number: int) -> list[Job | RequestError]:
+        """Raises where the whole request is at fault."""
+
+    @abstractmethod
+    def _outputs(self, request: Inference, results: list[Any]) -> dict[str, NDArray]:
+        """The results of a v2 request's jobs to the tensors that it asks for."""
 
     @abstractmethod
     def _answer(self, jobs: Sequence[Job], clock: Clock) -> list[Any | RequestError]:

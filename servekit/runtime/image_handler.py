@@ -13,14 +13,15 @@ from PIL.ImageFile import ImageFile
 from servekit.runtime import images
 from servekit.runtime.clock import Clock
 from servekit.runtime.errors import EngineUnavailable, RequestError, attempt
-from servekit.runtime.handler import Handler, Job
+from servekit.runtime.file_handler import FileHandler
+from servekit.runtime.handler import Job
 from servekit.runtime.types import NDArray
 
 # A request may hold many images, so they reach `predict` at least this many at a time.
 _MIN_CHUNK = 8
 
 
-class ImageHandler(Handler):
+class ImageHandler(FileHandler):
     """Subclass this, and write `preprocess` and `postprocess`. docs/handlers.md shows how."""
 
     min_side: int | None = None

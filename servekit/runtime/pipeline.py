@@ -1,90 +1,116 @@
 """Requests in, replies out: each request gets its own, whatever the others do."""
 
-import json
-from collections.abc import Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from servekit.runtime.clock import Clock
 from servekit.runtime.errors import RequestError, attempt
 from servekit.runtime.handler import Handler, Job
-from servekit.runtime.options import parse_options
+from servekit.runtime.protocol.reading import LENGTH_HEADER, Inference, read_inference
+from servekit.runtime.protocol.writing import write_reply
 from servekit.runtime.record import Record
-from servekit.runtime.request import Request
+from servekit.runtime.replies import Reply, to_json
+from servekit.runtime.request import (
+    Part,
+    Request,
+    check_not_a_form,
+    check_size,
+    decompress,
+    header_options,
+    parse_request,
+    v2_body,
+)
 from servekit.runtime.types import Json
 
-
-class Reply(NamedTuple):
-    body: bytes  # JSON
-    error: RequestError | None = None
-
-    @classmethod
-    def failure(cls, error: RequestError) -> "Reply":
-        return cls(to_json(error.as_json()), error)
+Asked = Request | Inference | Reply  # a Reply where it was refused as it was read
 
 
 class Pipeline:
     def __init__(self, handler: Handler, record: Record) -> None:
         self.handler = handler
         self.record = record
+        self.signature = handler._signature()
 
-    def run(self, requests: Sequence[Request | RequestError], clock: Clock) -> list[Reply]:
-        accepted = [
-            each if isinstance(each, RequestError) else attempt(self._jobs_of, each, number)
-            for number, each in enumerate(requests)
-        ]
-        jobs = [
-            job
-            for each in accepted
-            if not isinstance(each, RequestError)
-            for job in each
-            if isinstance(job, Job)
-        ]
-        outcomes = iter(self.handler._answer(jobs, clock))
+    def read(self, parts: Sequence[Part], headers: Mapping[str, str]) -> Asked:
+        """`headers` has lower-case names. TorchServe keeps the URL from us, so the protocol is
+        told from the request itself."""
+        options, limits = self.handler.Options.model_fields, self.record.limits
+        plain = attempt(decompress, parts, headers, limits)
+        if isinstance(plain, RequestError):
+            return Reply.failure(plain, is_v2=True)  # which it may be
+        json_length = headers.get(LENGTH_HEADER.lower())
+        body = v2_body(plain, is_sure=json_length is not None or not self.handler._takes_files)
+        if body is None:
+            request = attempt(parse_request, plain, headers, options, limits)
+            return Reply.failure(request) if isinstance(request, RequestError) else request
+        inference = attempt(self._read_v2, body, json_length, headers)
+        return Reply.failure(inference, True) if isinstance(inference, RequestError) else inference
 
+    def read_body(self, body: bytes) -> Asked:
+        return self.read([Part("body", body)], {})
+
+    def run(self, requests: Sequence[Asked], clock: Clock) -> list[Reply]:
+        accepted = [self._jobs_of(each, number) for number, each in enumerate(requests)]
+        jobs = [job for each in accepted if isinstance(each, list) for job in each]
+        outcomes = iter(self.handler._answer([job for job in jobs if isinstance(job, Job)], clock))
         replies = []
         for request, each in zip(requests, accepted, strict=True):
-            if isinstance(each, RequestError):
-                replies.append(Reply.failure(each))
-                continue
-            items = [_encode(next(outcomes) if isinstance(job, Job) else job) for job in each]
-            if isinstance(request, Request) and request.wants_list:
-                replies.append(Reply(b'{"results":[%b]}' % b",".join(i.body for i in items)))
+            if isinstance(each, Reply):
+                replies.append(each)
             else:
-                replies.append(items[0])
+                own = [next(outcomes) if isinstance(job, Job) else job for job in each]
+                replies.append(self._reply(request, own))
         return replies
 
     def warm_up(self, example: bytes) -> None:
         """Answer the example alone and in a full batch, raising whatever goes wrong."""
         for count in (1, self.record.batch_size):
-            for reply in self.run([Request([example])] * count, Clock()):
+            for reply in self.run([self.read_body(example)] * count, Clock()):
                 if reply.error:
                     raise reply.error.__cause__ or reply.error
 
     def describe(self) -> Json:
         networks = {name: str(network) for name, network in self.handler.networks.items()}
-        return {"archive": self.record.model_dump(), "running": networks}
+        return {"archive": self.record.model_dump(), "running": networks} | self.signature.public()
 
-    def _jobs_of(self, request: Request, number: int) -> list[Job | RequestError]:
-        options = parse_options(self.handler.Options, self.record.options | request.options)
-        return [
-            file if isinstance(file, RequestError) else Job(file, options, number)
-            for file in request.files
-        ]
+    def _read_v2(self, body: bytes, length: str | None, headers: Mapping[str, str]) -> Inference:
+        if not body:
+            check_not_a_form(headers)
+        check_size(len(body), self.record.limits)
+        inference = read_inference(body, length, self.signature)
+        inference.options = header_options(headers, self.handler.Options.model_fields)
+        return inference
 
+    def _jobs_of(self, request: Asked, number: int) -> list[Job | RequestError] | Reply:
+        if isinstance(request, Reply):
+            return request
+        jobs = attempt(self.handler._jobs, request, number)
+        is_v2 = isinstance(request, Inference)
+        return Reply.failure(jobs, is_v2) if isinstance(jobs, RequestError) else jobs
 
-def to_json(value: object) -> bytes:
-    # ASCII only: a lone surrogate in a client's text can't be written as UTF-8.
-    return json.dumps(value, separators=(",", ":"), allow_nan=False, default=_plain).encode()
+    def _reply(self, request: Asked, outcomes: list[Any]) -> Reply:
+        if isinstance(request, Inference):
+            reply = attempt(self._v2_reply, request, outcomes)
+            return Reply.failure(reply, is_v2=True) if isinstance(reply, RequestError) else reply
+        items = [_encode(outcome) for outcome in outcomes]
+        if not (isinstance(request, Request) and request.wants_list):
+            return items[0]
+        return Reply(
+            b'{"results":[%b]}' % b",".join(item.body for item in items),
+            images=sum(item.images for item in items),
+            failures=tuple(item.error for item in items if item.error),
+        )
 
-
-def _plain(value: object) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    raise TypeError(f"A handler's result can't hold a {type(value).__name__}: JSON has none.")
+    def _v2_reply(self, request: Inference, outcomes: list[Any]) -> Reply:
+        """A tensor has no room for an error, so one bad image fails its request."""
+        for number, outcome in enumerate(outcomes, 1):
+            if isinstance(outcome, RequestError):
+                where = f"Image {number} of {len(outcomes)}: " if len(outcomes) > 1 else ""
+                return Reply.failure(outcome, is_v2=True, where=where)
+        outputs = self.handler._outputs(request, outcomes)
+        return write_reply(self.record, request, outputs)._replace(images=len(outcomes))
 
 
 def _encode(outcome: object) -> Reply:
     body = outcome if isinstance(outcome, RequestError) else attempt(to_json, outcome)
-    return Reply.failure(body) if isinstance(body, RequestError) else Reply(body)
+    return Reply.failure(body) if isinstance(body, RequestError) else Reply(body, images=1)

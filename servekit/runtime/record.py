@@ -13,6 +13,7 @@ NETWORKS_DIR = "networks"
 EXAMPLE_FILE = "example"
 LABELS_FILE = "labels.txt"
 ONNX_FILE = "fp32.onnx"
+DEFAULTS_FILE = "defaults.npz"
 
 Device = Literal["auto", "cpu", "cuda"]
 Precision = Literal["fp32", "int8"]
@@ -71,6 +72,36 @@ class Variant(BaseModel, frozen=True):
         return f"{self.engine} {self.precision}"
 
 
+class TensorSpec(BaseModel):
+    name: str
+    datatype: str
+    shape: list[int]  # -1 is any length
+    optional: bool = False
+    own_name: str = ""  # the model's, where `name` may be positional
+    axes: dict[int, str] = {}  # by place; those of one name are equally long
+    batched: bool = False  # whether requests may be joined along its first axis
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.datatype} {self.shape}"
+
+
+def listed(specs: list[TensorSpec]) -> str:
+    return ", ".join(f"{spec} (optional)" if spec.optional else str(spec) for spec in specs)
+
+
+class Signature(BaseModel):
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+
+    def public(self) -> dict[str, Any]:
+        """As the protocol's model metadata has it."""
+        keys = {"name", "datatype", "shape"}
+        return {
+            "inputs": [each.model_dump(include=keys | {"optional"}) for each in self.inputs],
+            "outputs": [each.model_dump(include=keys) for each in self.outputs],
+        }
+
+
 class NetworkRecord(BaseModel):
     weights: str
     revision: str | None = None
@@ -82,8 +113,14 @@ class NetworkRecord(BaseModel):
     reference: Variant
     tuned: Variant  # what runs on a CPU
     has_onnx: bool = False  # a copy for ONNX Runtime, on a GPU
+    signature: Signature | None = None  # of a TensorHandler's network
+    scripted: bool = False  # TorchScript, in place of an exported program
     measured: dict[str, Any] = {}
     notes: list[str] = []
+
+    @property
+    def may_merge_calls(self) -> bool:
+        return self.signature is None or all(each.batched for each in self.signature.inputs)
 
 
 class Record(BaseModel):

@@ -2,6 +2,8 @@
 
 import base64
 import json
+import re
+import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,6 +15,8 @@ from servekit.runtime.record import Limits
 from servekit.runtime.wording import quote
 
 _FILE_FIELDS = ("body", "data", "file", "image", "images")
+_IMAGE_KEY = re.compile(rb'"images?"\s*:')
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 _URL_SAFE_TO_STANDARD = bytes.maketrans(b"-_", b"+/")
 _HOW_TO_SEND = (
     'Send a file as the body (curl -T cat.jpg), in a form (-F data=@cat.jpg), or as {"image": '
@@ -41,12 +45,7 @@ def parse_request(
     """`headers` has lower-case names. The body outranks the query, which outranks headers."""
     check_size(sum(len(part.value) for part in parts), limits)
     content_type = headers.get("content-type", "").lower()
-    request = Request()
-    for name in option_names:
-        header = "x-" + name.lower().replace("_", "-")
-        if header in headers:
-            request.options[name] = headers[header]
-
+    request = Request(options=header_options(headers, option_names))
     encoded: list[object] = []
     for part in parts:
         if part.name in option_names:
@@ -63,21 +62,69 @@ def parse_request(
             request.options[part.name] = part.value.decode(errors="replace")
 
     count = len(request.files) + len(encoded)
-    if count > limits.images:
-        raise TooLarge(
-            f"The request has {count} images, and the limit is {limits.images}. Split it, or "
-            "raise the model's limits.images."
-        )
+    check_count(count, limits)
     if count == 0 and not request.wants_list:
-        if "x-www-form-urlencoded" in content_type:
-            raise BadRequest(
-                "The body was labelled as a web form, as curl -d and --data-binary do by default, "
-                "so its bytes were lost. Use curl -T, or set a Content-Type header."
-            )
+        check_not_a_form(headers)
         raise BadRequest(f"The request has no image. {_HOW_TO_SEND}")
-    request.files += [attempt(_from_base64, text) for text in encoded]
+    request.files += [attempt(from_base64, text) for text in encoded]
     request.wants_list |= count > 1
     return request
+
+
+def header_options(headers: Mapping[str, str], names: Collection[str]) -> dict[str, object]:
+    as_headers = {name: "x-" + name.lower().replace("_", "-") for name in names}
+    return {name: headers[header] for name, header in as_headers.items() if header in headers}
+
+
+def v2_body(parts: Sequence[Part], is_sure: bool) -> bytes | None:
+    """The body, if this is a request of the v2 protocol. Over gRPC it has a name such as `data`."""
+    body = next((part.value for part in parts if part.name in _FILE_FIELDS), b"")
+    if is_sure:
+        return body
+    if not (_is_json(body, "") and (b'"inputs"' in body or b'"outputs"' in body)):
+        return None
+    if not _IMAGE_KEY.search(body):  # which spares most a second parse
+        return body
+    try:
+        fields = json.loads(body)
+    except (ValueError, RecursionError):
+        return body
+    return None if isinstance(fields, dict) and fields.keys() & {"image", "images"} else body
+
+
+def decompress(parts: Sequence[Part], headers: Mapping[str, str], limits: Limits) -> Sequence[Part]:
+    if headers.get("content-encoding", "").strip().lower() not in ("gzip", "deflate"):
+        return parts
+    return [p._replace(value=_inflate(p.value, limits)) if p.name == "body" else p for p in parts]
+
+
+def _inflate(body: bytes, limits: Limits) -> bytes:
+    inflater, most = zlib.decompressobj(_GZIP_OR_ZLIB), int(limits.request_mib * 2**20)
+    try:
+        plain = inflater.decompress(body, most + 1)
+    except zlib.error:
+        plain = b""
+    check_size(len(plain), limits)
+    if not inflater.eof:
+        raise BadRequest("The body is not whole gzip or deflate data, as Content-Encoding says.")
+    return plain
+
+
+def check_not_a_form(headers: Mapping[str, str]) -> None:
+    """For a request that came with no body."""
+    if "x-www-form-urlencoded" in headers.get("content-type", "").lower():
+        raise BadRequest(
+            "The body was labelled as a web form, as curl -d and --data-binary do by default, "
+            "so its bytes were lost. Use curl -T or --json, or set a Content-Type header."
+        )
+
+
+def check_count(images: int, limits: Limits) -> None:
+    if images > limits.images:
+        raise TooLarge(
+            f"The request has {images} images, and the limit is {limits.images}. Split it, or "
+            "raise the model's limits.images."
+        )
 
 
 def check_size(size: int, limits: Limits) -> None:
@@ -120,7 +167,7 @@ def _read_json(body: bytes, request: Request) -> list[object]:
     return images
 
 
-def _from_base64(text: object) -> bytes:
+def from_base64(text: object) -> bytes:
     if not isinstance(text, str):
         raise BadRequest(f"An image in JSON must be a base64 string, not {quote(text)}.")
     if "://" in text[:12]:

@@ -8,14 +8,18 @@ from typing import Any, NamedTuple
 import torch
 from ts.service import Service
 
+from servekit.runtime import metrics
 from servekit.runtime.allocator import keep_freed_memory
+from servekit.runtime.batch_metrics import count_batch
 from servekit.runtime.clock import Clock
 from servekit.runtime.cores import available_cores
 from servekit.runtime.errors import TooLarge, attempt
 from servekit.runtime.loader import assemble, networks_for_worker, read_record, threads_for
-from servekit.runtime.pipeline import Reply, to_json
+from servekit.runtime.pipeline import Asked
+from servekit.runtime.protocol.reading import LENGTH_HEADER
 from servekit.runtime.record import EXAMPLE_FILE, Record
-from servekit.runtime.request import Part, parse_request
+from servekit.runtime.replies import Reply, to_json
+from servekit.runtime.request import Part
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +45,7 @@ class Worker:
         _adapt_torchserve()
         folder = Path(context.system_properties["model_dir"])
         record = read_record(folder)
+        metrics.start(record.name, record.version)
         gpu = context.system_properties["gpu_id"]
         workers = _worker_count(record, gpu)
         self._threads = threads_for(record, workers)
@@ -55,47 +60,60 @@ class Worker:
         self._pipeline = assemble(folder, record, networks)
         keep_freed_memory()  # after loading, whose buffers are not needed again
         self._pipeline.warm_up((folder / EXAMPLE_FILE).read_bytes())
+        count_batch([], {}, ())  # so that Prometheus sees the counters at zero
+        metrics.forget_counts()
+        metrics.flush()
         for name, network in self._pipeline.handler.networks.items():
             log.info("Network %s: %s, threads: %d", name, network, self._threads)
         for warning in record.warnings:
             log.warning(warning)
 
     def handle(self, batch: list[Incoming], context: Any) -> list[bytes]:
-        record = self._pipeline.record
-        clock = Clock(record.response_timeout * _SHARE_OF_TIMEOUT)
-        options = self._pipeline.handler.Options.model_fields
-        requests = [
-            attempt(parse_request, each.parts, each.headers, options, record.limits)
-            for each in batch
-        ]
-        replies = self._pipeline.run(requests, clock)
+        pipeline = self._pipeline
+        clock = Clock(pipeline.record.response_timeout * _SHARE_OF_TIMEOUT)
+        with clock.stage("decode"):
+            requests = [self._read(each, clock) for each in batch]
+        replies = [_within_limit(reply) for reply in pipeline.run(requests, clock)]
+        pairs = zip(batch, replies, strict=True)
+        if answers := [reply for each, reply in pairs if not each.asks_for_description]:
+            self._publish(answers, clock)
 
         timing = f"batch;desc={len(batch)}, {clock.server_timing()}"
-        bodies = []
-        for index, (incoming, reply) in enumerate(zip(batch, replies, strict=True)):
-            if incoming.asks_for_description:
-                reply = self._description()
-            elif len(reply.body) > _MAX_REPLY_BYTES:
-                reply = _reply_too_large(len(reply.body))
+        for index, reply in enumerate(replies):
             if reply.error:
                 context.set_response_status(reply.error.status, "", index)
-            context.set_response_content_type(index, "application/json")
+            if reply.json_length is None:
+                context.set_response_content_type(index, "application/json")
+            else:
+                context.set_response_content_type(index, "application/octet-stream")
+                context.set_response_header(index, LENGTH_HEADER, str(reply.json_length))
             context.set_response_header(index, "Server-Timing", timing)
-            bodies.append(reply.body)
-        return bodies
+        return [reply.body for reply in replies]
+
+    def _read(self, incoming: Incoming, clock: Clock) -> Asked:
+        if incoming.asks_for_description:
+            return self._description()
+        if late := attempt(clock.check):  # large JSON takes seconds to parse
+            return Reply.failure(late, is_v2=True)
+        return self._pipeline.read(*incoming)
+
+    def _publish(self, replies: list[Reply], clock: Clock) -> None:
+        count_batch(replies, clock.seconds, self._pipeline.handler.networks)
+        metrics.flush()
 
     def _description(self) -> Reply:
         extra = {"threads": self._threads, "warnings": self._pipeline.record.warnings}
         return Reply(to_json(self._pipeline.describe() | extra))
 
 
-def _reply_too_large(size: int) -> Reply:
-    return Reply.failure(
-        TooLarge(
-            f"The reply would be {size:,} bytes, and the limit is {_MAX_REPLY_BYTES:,}. Ask for "
-            "less, or raise max_response_size in config.properties."
-        )
+def _within_limit(reply: Reply) -> Reply:
+    if len(reply.body) <= _MAX_REPLY_BYTES:
+        return reply
+    error = TooLarge(
+        f"The reply would be {len(reply.body):,} bytes, and the limit is {_MAX_REPLY_BYTES:,}. Ask "
+        "for less, or raise max_response_size in config.properties."
     )
+    return Reply.failure(error, reply.is_v2)
 
 
 def _worker_count(record: Record, gpu: int | None) -> int:

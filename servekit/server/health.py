@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from servekit.errors import UserError
+from servekit.runtime.record import Signature
 from servekit.server.process import Server
 from servekit.server.readiness import answer_example
 
@@ -19,6 +20,7 @@ class ModelHealth:
     queue_size: int
     threads: int | None = None
     networks: dict[str, str] = field(default_factory=dict)
+    signature: Signature | None = None
     warnings: list[str] = field(default_factory=list)
     problem: str | None = None
 
@@ -57,5 +59,7 @@ def _ask_worker(server: Server, health: ModelHealth) -> None:
     """Only a worker knows which engine and device it really took."""
     metadata = server.client.describe(health.name, ask_worker=True)["customizedMetadata"]
     health.threads = metadata["threads"]
+    if "inputs" in metadata:  # an archive from before the v2 protocol has none
+        health.signature = Signature.model_validate(metadata)
     for name, engine in metadata["running"].items():
         health.networks[name] += f", {engine}"

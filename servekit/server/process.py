@@ -193,6 +193,7 @@ def _spawn(project: Project, archives: Sequence[Archive], settings: Settings, te
         if example := archive.example():
             _example_file(temp, archive.name).write_bytes(example)
     settings.properties["load_models"] = ",".join(f"{each.name}.mar" for each in archives)
+    settings.properties.setdefault("model_metrics_auto_detect", "true")
     settings.resolve_auto_workers(archives, settings.machine())
     settings.write(config := temp / "config.properties")
     command = java_command(settings, config, store, temp)

@@ -52,5 +52,5 @@ def open_on_gpu(
         precision = "int8" if record.tuned.precision == "int8" else "half"
         if not (probe and probe.is_answered_by(engine, precision)):
             raise RuntimeError("ONNX Runtime does not give the answer that the build got")
-    can_split = probe and probe.has_independent_rows(engine)
+    can_split = record.may_merge_calls and probe and probe.has_independent_rows(engine)
     return Halving(engine) if can_split else engine, description

@@ -1,6 +1,7 @@
 """A batch that runs out of memory, run again in halves."""
 
 import logging
+import re
 import time
 
 import numpy as np
@@ -12,6 +13,10 @@ log = logging.getLogger(__name__)
 
 # Failing is slow, so a size that failed is avoided; but memory may come free, so not for ever.
 _REMEMBER_SECONDS = 60
+
+
+def is_gpu_fault(error: Exception) -> bool:
+    return bool(re.search(r"(cuda|cudnn|cublas) (error|failure)", str(error), re.I))
 
 
 def is_out_of_memory(error: Exception) -> bool:

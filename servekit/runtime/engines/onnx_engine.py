@@ -28,10 +28,10 @@ class OnnxEngine:
         self._names = [each.name for each in self._session.get_inputs()]
 
     def run(self, *inputs: NDArray) -> list[NDArray]:
-        feed = dict(zip(self._names, map(np.ascontiguousarray, inputs), strict=True))
+        feed = {n: np.asarray(each, order="C") for n, each in zip(self._names, inputs, strict=True)}
         try:
             return list(self._session.run(None, feed))
         except Exception as error:
             if is_out_of_memory(error):
                 raise MemoryError(str(error)) from None
-            raise
+            raise RuntimeError(str(error)) from None  # its own classes share no base

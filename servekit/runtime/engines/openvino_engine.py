@@ -25,7 +25,7 @@ class OpenVinoEngine:
         self._own = threading.local()
 
     def run(self, *inputs: NDArray) -> list[NDArray]:
-        batches = [np.ascontiguousarray(batch) for batch in inputs]
+        batches = [np.asarray(batch, order="C") for batch in inputs]
         if not hasattr(self._own, "request"):
             self._own.request = self._model.create_infer_request()
         return list(self._own.request.infer(batches, share_inputs=True).to_tuple())

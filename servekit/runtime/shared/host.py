@@ -2,12 +2,12 @@
 
 import logging
 import os
-import re
 import select
 import signal
 import socket
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,6 +17,7 @@ from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 from servekit.runtime.engines import Placement
+from servekit.runtime.engines.halving import is_gpu_fault
 from servekit.runtime.loader import load_networks, read_record
 from servekit.runtime.shared.channel import Channel, is_own_user
 from servekit.runtime.shared.merging import Arrays, Merger
@@ -24,7 +25,6 @@ from servekit.runtime.types import Json
 
 _LINGER_SECONDS = 0.5  # after a failed load, to tell the workers why
 _MAX_TEXT = 4000
-_GPU_FAULT = re.compile(r"(cuda|cudnn|cublas) (error|failure)", re.I)
 
 
 class Call(NamedTuple):
@@ -71,12 +71,16 @@ class Host:
 
     def load_and_serve(self, folder: Path, placement: Placement) -> None:
         try:
-            networks = load_networks(folder, read_record(folder), placement)
+            record = read_record(folder)
+            networks = load_networks(folder, record, placement)
         except Exception as error:
             self._greeting = {"error": _explain(error)}
             threading.Timer(_LINGER_SECONDS, os._exit, [1]).start()
         else:
-            self._mergers = {name: Merger(name, each._engine) for name, each in networks.items()}
+            self._mergers = {
+                name: Merger(name, each._engine, record.networks[name].may_merge_calls)
+                for name, each in networks.items()
+            }
             described = {name: str(network) for name, network in networks.items()}
             self._greeting = {"pid": os.getpid(), "networks": described}
             signal.alarm(0)
@@ -91,11 +95,15 @@ class Host:
             self._run(self._next_batch())
 
     def _run(self, calls: list[Call]) -> None:
+        start = time.perf_counter()
         outcomes = self._mergers[calls[0].network].run([call.inputs for call in calls])
+        # One worker is told, and reports the batch: only workers can reach the server's metrics.
+        untold = {"busy_seconds": time.perf_counter() - start}
         for call, outcome in zip(calls, outcomes, strict=True):
             if not isinstance(outcome, Exception):
-                self._reply(call.channel, {"merged": len(calls)}, outcome)
-            elif _GPU_FAULT.search(str(outcome)) and not isinstance(outcome, MemoryError):
+                self._reply(call.channel, {"merged": len(calls)} | untold, outcome)
+                untold = {}
+            elif is_gpu_fault(outcome) and not isinstance(outcome, MemoryError):
                 raise outcome  # the context may be broken for good; a new process has another
             else:
                 self._reply(call.channel, {"error": _explain(outcome)})

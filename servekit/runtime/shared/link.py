@@ -22,6 +22,7 @@ import numpy as np
 
 from servekit.runtime.engines import Placement
 from servekit.runtime.errors import EngineUnavailable, quoted_lines
+from servekit.runtime.metrics import Counter
 from servekit.runtime.shared.channel import Channel, is_own_user, new_socket
 from servekit.runtime.types import Json, NDArray
 
@@ -31,6 +32,10 @@ _RESTART_SECONDS = 10  # how long after its death a call still waits for the eng
 _LOAD_SECONDS = 120  # beyond a multiple of the first load's
 _TRIES = 3
 _PAUSES = (0.05, 0.2, 1, 2, 5)  # between failed starts
+
+_CALLS = Counter("servekit_engine_calls_total", ["network"])
+_BATCHES = Counter("servekit_engine_batches_total", ["network"])
+_BUSY = Counter("servekit_engine_busy_seconds_total", ["network"])
 
 
 class EngineError(RuntimeError):
@@ -196,7 +201,12 @@ class SharedEngine:
         self._network = network
 
     def run(self, *inputs: NDArray) -> list[NDArray]:
-        return self._link.call(self._network, [np.asarray(each) for each in inputs])[1]
+        header, outputs = self._link.call(self._network, [np.asarray(each) for each in inputs])
+        _CALLS.add(network=self._network)
+        if "busy_seconds" in header:
+            _BATCHES.add(network=self._network)
+            _BUSY.add(header["busy_seconds"], network=self._network)
+        return outputs
 
 
 def _receive(channel: Channel) -> tuple[Json, list[NDArray]]:

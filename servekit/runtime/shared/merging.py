@@ -15,10 +15,10 @@ Arrays = list[NDArray]
 
 
 class Merger:
-    def __init__(self, name: str, engine: Engine) -> None:
+    def __init__(self, name: str, engine: Engine, may_merge: bool = True) -> None:
         self._name = name
         self._engine = engine
-        self._may_merge = True
+        self._may_merge = may_merge
         self._is_proven = False
 
     def kind_of(self, inputs: Arrays) -> Hashable | None:
@@ -42,7 +42,7 @@ class Merger:
             outputs = self._engine.run(*inputs)
         except Exception as error:
             return error
-        if rows_in(outputs) != rows_in(inputs):
+        if rows_in(inputs) not in (None, rows_in(outputs)):
             self._stop_merging("its outputs do not have a row for each row of its inputs")
         return outputs
 

@@ -1,0 +1,56 @@
+"""Calling a saved torch model with a flat list of tensors, however its forward() takes them."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export.graph_signature import ConstantArgument, InputKind
+from torch.export.passes import move_to_device_pass
+from torch.utils._pytree import tree_unflatten
+
+SCRIPT_SUFFIX = ".pt"
+
+Call = Callable[[Sequence[torch.Tensor]], Any]
+
+
+def open_program(path: Path, device: str) -> tuple[torch.nn.Module, Call]:
+    program = move_to_device_pass(torch.export.load(path), device)
+    module, arguments, layout = program.module(), user_arguments(program), program.call_spec.in_spec
+    wanted = sum(not isinstance(each, ConstantArgument) for each in arguments)
+
+    def call(tensors: Sequence[torch.Tensor]) -> Any:
+        if len(tensors) != wanted:
+            raise TypeError(f"This network takes {wanted} inputs, not {len(tensors)}.")
+        given = iter(tensors)
+        flat = [a.value if isinstance(a, ConstantArgument) else next(given) for a in arguments]
+        positional, by_name = tree_unflatten(flat, layout)
+        return module(*positional, **by_name)
+
+    return module, call
+
+
+def user_arguments(program: torch.export.ExportedProgram) -> list[Any]:
+    specs = program.graph_signature.input_specs
+    return [spec.arg for spec in specs if spec.kind == InputKind.USER_INPUT]
+
+
+def open_script(path: Path, names: Sequence[str], device: str) -> tuple[torch.nn.Module, Call]:
+    """An empty tensor stands for an argument that keeps its default."""
+    module = load_script(path, device)
+    takes_tensor = {a.name: "Tensor" in str(a.type) for a in module.forward.schema.arguments}
+
+    def call(tensors: Sequence[torch.Tensor]) -> Any:
+        given = {name: each for name, each in zip(names, tensors, strict=True) if each.numel()}
+        try:
+            return module(**{n: t if takes_tensor[n] else t.item() for n, t in given.items()})
+        except torch.jit.Error as error:  # the script's own `raise` or `assert`
+            raise RuntimeError(str(error)) from None
+
+    return module, call
+
+
+def load_script(path: Path, device: str = "cpu") -> Any:
+    with warnings.catch_warnings(action="ignore"):  # that TorchScript is deprecated
+        return torch.jit.load(path, map_location=device).eval()  # type: ignore[no-untyped-call]

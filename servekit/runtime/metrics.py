@@ -1,0 +1,120 @@
+"""Metrics for TorchServe's Prometheus endpoint. Outside a TorchServe worker they do nothing."""
+
+import math
+import re
+import socket
+import sys
+from collections.abc import Sequence
+from typing import ClassVar
+
+_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
+_TAKEN_LABELS = ("model_name", "model_version", "Hostname", "le")
+# TorchServe splits a line on some of the others, or ends it there.
+_UNSAFE = re.compile(r"[^\w ./@+=-]")
+_MAX_LABEL_LENGTH = 100
+
+Series = tuple["Metric", tuple[str, ...]]
+
+
+class Metric:
+    _kind: ClassVar[str]
+
+    def __init__(self, name: str, labels: Sequence[str] = ()) -> None:
+        self._name = name
+        self._labels = (labels,) if isinstance(labels, str) else tuple(labels)
+        for each in (name, *self._labels):
+            if not _NAME.fullmatch(each):
+                raise ValueError(
+                    f"{each!r} can't name a metric or label. Use letters, digits and _."
+                )
+        if taken := set(self._labels) & set(_TAKEN_LABELS):
+            raise ValueError(f"The label {taken.pop()!r} is the server's. Choose another name.")
+
+    def _values(self, labels: dict[str, object]) -> list[float]:
+        """What this series has gathered since the last flush."""
+        if labels.keys() != set(self._labels):
+            raise TypeError(f"{self._name} has the labels {self._labels}, not {tuple(labels)}.")
+        if _Outbox.open is None:
+            return []
+        series = self, tuple(str(labels[name]) for name in self._labels)
+        return _Outbox.open.pending.setdefault(series, [])
+
+
+class Counter(Metric):
+    """A total that only grows. The workers' amounts are summed."""
+
+    _kind = "COUNTER"
+
+    def add(self, amount: float = 1, /, **labels: object) -> None:
+        if amount < 0:
+            raise ValueError(f"{self._name} is a counter, so it can't fall. Use a Gauge.")
+        values = self._values(labels)
+        values[:] = [sum(values) + float(amount)]
+
+
+class Gauge(Metric):
+    """A present value: the last that any worker set."""
+
+    _kind = "GAUGE"
+
+    def set(self, value: float, /, **labels: object) -> None:
+        self._values(labels)[:] = [float(value)]
+
+
+class Histogram(Metric):
+    """A distribution, in TorchServe's fixed buckets from 0.005 to 10."""
+
+    _kind = "HISTOGRAM"
+
+    def observe(self, value: float, /, **labels: object) -> None:
+        self._values(labels).append(float(value))
+
+
+class _Outbox:
+    """A worker process serves one model, so it has one."""
+
+    open: ClassVar["_Outbox | None"] = None
+
+    def __init__(self, model: str, version: str) -> None:
+        self.pending: dict[Series, list[float]] = {}
+        self.own_labels = f"model_name:{_label(model)},model_version:{_label(version)}"
+        self.hostname = _label(socket.gethostname())
+
+    def line(self, series: Series, value: float) -> str:
+        metric, values = series
+        labels = "".join(f",{k}:{_label(v)}" for k, v in zip(metric._labels, values, strict=True))
+        unit = "Seconds" if "_seconds" in metric._name else "None"
+        return (
+            f"[METRICS]{metric._name}.{unit}:{repr(value).replace('+', '')}|#{self.own_labels}"
+            f"{labels}|#type:{metric._kind}|#hostname:{self.hostname},0\n"
+        )
+
+
+def start(model: str, version: str) -> None:
+    _Outbox.open = _Outbox(model, version)
+
+
+def forget_counts() -> None:
+    """Drop what the warm-up counted. Counters stay known, at zero."""
+    for (metric, _), values in _Outbox.open.pending.items() if _Outbox.open else ():
+        if not isinstance(metric, Gauge):
+            values[:] = [0.0] if isinstance(metric, Counter) else []
+
+
+def flush() -> None:
+    """The JVM reads them from our output, at a cost for each line: so call this once a batch."""
+    if outbox := _Outbox.open:
+        pending, outbox.pending = outbox.pending, {}
+        lines = [
+            outbox.line(series, value)
+            for series, values in pending.items()
+            for value in values
+            if math.isfinite(value)
+        ]
+        sys.stdout.flush()
+        sys.stdout.buffer.write("".join(lines).encode())
+        sys.stdout.buffer.flush()
+
+
+def _label(value: str) -> str:
+    return _UNSAFE.sub("_", value[:_MAX_LABEL_LENGTH]).strip() or "_"
