@@ -176,4 +176,12 @@ def test_compare_live_then_saved_and_as_a_gate(folder, stub):
 )
 def test_every_released_format_opens_whole(path):
     stored, opened = json.loads(path.read_text()), read_result(path).model_dump(mode="json")
-    assert {key: opened[key] for key in stored} == stored
+    assert without_new_keys(opened, stored) == stored
+
+
+def without_new_keys(opened, stored):
+    if isinstance(stored, dict):
+        return {key: without_new_keys(opened[key], stored[key]) for key in stored}
+    if isinstance(stored, list):
+        return [without_new_keys(*pair) for pair in zip(opened, stored, strict=True)]
+    return opened

@@ -219,9 +219,9 @@ def test_the_metrics_count_exactly_and_status_shows_them(own):
         "inputs      image BYTES [-1], top_k INT32 [1] (optional)",
         "outputs     result BYTES [-1], labels BYTES [-1, -1], scores FP32 [-1, -1]",
         "inputs      query FP32 [-1, 3], weights FP32 [-1, 3] (optional)",
-        "requests on average\n  ms a batch  decode ",
+        " a batch\n  ms a batch  decode ",
         " UnsupportedImage",
-        "calls on average, busy for",
+        "  engine      calls ",
     ):
         assert text in status
 

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from typing import Literal
 
 import numpy as np
 import pytest
@@ -9,8 +10,10 @@ import tritonclient.http as triton
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
+from pydantic.fields import FieldInfo
 
 from servekit.runtime import BadRequest, TooLarge
+from servekit.runtime.protocol.options import option_spec, option_value
 from servekit.runtime.protocol.reading import read_inference
 from servekit.runtime.protocol.tensors import DTYPES, datatype_of
 from servekit.runtime.protocol.writing import write_reply
@@ -158,6 +161,25 @@ def test_a_raw_requests_shape_comes_from_its_length(inputs, size, outcome):
             read_inference(bytes(size), "0", signature(*inputs))
     else:
         assert read_inference(bytes(size), "0", signature(*inputs)).inputs["a"].shape == outcome
+
+
+@pytest.mark.parametrize(
+    ("annotation", "declared", "sent", "value"),
+    [
+        (bool, "BOOL [1]", np.array([True]), True),
+        (float | None, "FP32 [1]", np.array([2], np.uint8), 2),
+        (Literal["a", "b"], "BYTES [1]", np.array([b"a"], object), "a"),
+        (list[str], "BYTES [-1]", np.array(["a"], object), ["a"]),
+        (list[list[int]], "INT32 [-1, -1]", np.array([[1, 2]]), [[1, 2]]),
+        (list[list[int]], "INT32 [-1, -1]", np.empty((2**30, 0), int), []),
+        (list[float], "FP32 [-1]", np.array([b"[1]"], object), "[1]"),
+        (dict[str, int], "BYTES [1]", np.array([b"{}"], object), "{}"),
+    ],
+)
+def test_an_option_is_an_input_of_its_own_type(annotation, declared, sent, value):
+    option = option_spec("x", FieldInfo.from_annotation(annotation), has_default=True)
+    assert (str(option), option.optional) == (f"x {declared}", True)
+    assert option_value(option, sent) == value
 
 
 def test_a_compressed_body_is_held_to_the_size_limit():

@@ -134,18 +134,13 @@ def _print_model(model: ModelHealth) -> None:
 
 
 def _print_activity(done: Activity) -> None:
-    say(
-        f"  served      {done.requests:,} requests with {done.images:,} answers, in "
-        f"{done.batches:,} batches of {done.requests / done.batches:.1f} requests on average"
-    )
+    size = f"{done.requests / done.batches:.1f} a batch"
+    say(f"  served      requests {done.requests:,}, batches {done.batches:,}, so {size}")
     stages = ", ".join(f"{stage} {ms:.1f}" for stage, ms in done.stage_ms.items())
     say(f"  ms a batch  {stages}")
     if done.engine_batches:
-        say(
-            f"  engine      {done.engine_batches:,} batches of "
-            f"{done.engine_calls / done.engine_batches:.1f} calls on average, busy for "
-            f"{done.engine_busy_seconds:,.1f} s"
-        )
+        counts = f"calls {done.engine_calls:,}, batches {done.engine_batches:,}"
+        say(f"  engine      {counts}, busy for {done.engine_busy_seconds:,.1f} s")
     errors = ", ".join(f"{count:,} {kind}" for kind, count in done.errors.items())
     say(f"  errors      {errors or 'none'}")
 

@@ -11,7 +11,6 @@ from servekit.runtime.batch_metrics import STAGES
 @dataclass
 class Activity:
     requests: int
-    images: int
     batches: int
     stage_ms: dict[str, float]  # the mean for a batch
     errors: dict[str, int]  # by kind, the commonest first
@@ -36,7 +35,6 @@ def read_activity(metrics: str, model: str, version: str) -> Activity | None:
         return None
     return Activity(
         requests=int(sums["requests_total"]),
-        images=int(sums["images_total"]),
         batches=int(sums["batches_total"]),
         stage_ms={
             stage: 1000 * sums[f"{stage}_seconds_sum"] / count

@@ -50,7 +50,7 @@ def _element(annotation: Any) -> tuple[object, int]:
         return _element(arguments[0])
     if origin is Literal and len(types := set(map(type, arguments))) == 1:
         return types.pop(), 0
-    if origin is list:
+    if origin is list and arguments:
         kind, rank = _element(arguments[0])
         return kind, rank + 1
     return (None if origin else annotation), 0
