@@ -141,7 +141,7 @@ def test_the_tensor_page_and_a_raw_request_of_numbers(own):
     raw = post(own.server, "/v2/models/similarity/infer", content=body, headers=RAW)
     assert np.frombuffer(raw.content[int(raw.headers[LENGTH_HEADER]) :], "f4").tolist() == [3, 12]
     photo = post(own.server, "/predictions/similarity", content=plain("red"))
-    assert (photo.status_code, "inputs" in photo.json()["error"]) == (400, True)
+    assert (photo.status_code, "takes tensors" in photo.json()["error"]) == (400, True)
 
 
 def test_the_protocol_pages_requests(zoo, server):

@@ -63,7 +63,7 @@ class Lookup(torch.nn.Module):
 @pytest.fixture(scope="module")
 def lookup(tmp_path_factory):
     folder = Folder.create(tmp_path_factory.mktemp("lookup"))
-    axes = {0: torch.export.Dim("rows"), 1: torch.export.Dim("words")}
+    axes = {0: torch.export.Dim("rows"), 1: torch.export.Dim("words", max=4)}
     shapes = {"tokenIds": axes, "times": None, "mask": axes}
     ids = torch.ones(2, 3, dtype=torch.int64)
     weights = export(folder, Lookup(), ids, 2, mask=torch.ones(2, 3), shapes=shapes)
@@ -90,6 +90,7 @@ def test_inputs_have_forwards_names_and_like_shapes_run_as_one_batch(lookup):
     [
         ({"tokenIds": [[1, 99]]}, "The model refused these inputs: index 99"),
         ({"tokenIds": [[1.0, 2.0]]}, "is FP32 of shape [1, 2]. Send tokenIds INT64 [-1, -1]"),
+        ({"tokenIds": [[1] * 5]}, "Make axis 1 from 1 to 4 long"),
         ({"tokenIds": [1, 2]}, "is INT64 of shape [2]"),
         ({"tokenIds": [[1, 2]], "mask": [[1.0]]}, "axis 1 of tokenIds and axis 1 of mask"),
         ({"tokenIds": [[1, 2]], "INPUT__1": [[1.0, 1.0]]}, "can't be mixed"),
@@ -111,11 +112,40 @@ class Centred(torch.nn.Module):
 def test_rows_that_affect_each_other_are_never_joined_and_names_can_be_positional(folder):
     weights = export(folder, Centred(), torch.zeros(2, 1), shapes=({0: torch.export.Dim("rows")},))
     with built(folder, weights, {"positionalNames": True, "engine": "torch"}) as model:
-        assert any("one by one" in line for line in folder.said)
+        assert any("one by one, as a row's answer changes" in line for line in folder.said)
         bodies = request(INPUT__0=[[1.0], [3.0]]), request(INPUT__0=[[50.0]]), request(x=[[1.0]])
         (first, second, mixed), calls = answers(model, *bodies)
     assert (first, second, sorted(calls)) == ({"OUTPUT__0": [-1, 1]}, {"OUTPUT__0": [0]}, [1, 2])
     assert "can't be mixed: this model takes INPUT__0" in mixed
+
+
+def test_a_transformer_is_served_as_exported_where_transformers_is_not_imported(folder):
+    from transformers import DistilBertConfig, DistilBertForSequenceClassification
+
+    sizes = {"vocab_size": 20, "dim": 8, "n_heads": 2, "n_layers": 1, "hidden_dim": 8}
+    module = DistilBertForSequenceClassification(DistilBertConfig(**sizes)).eval()
+    ids, axes = torch.tensor([[1, 5, 7], [1, 9, 2]]), dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC)
+    inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+    export(folder, module, **inputs, shapes=dict.fromkeys(inputs, axes))
+    folder.define("m", {"weights": "m.pt2"}, handler="tensor")
+    printed = folder.run("archive", "m").stdout
+    assert "outputs: logits FP32 [-1, 2]" in printed
+    assert "one by one" not in printed
+    with folder.load("m") as model:
+        (result,), _ = answers(model, request(**inputs))
+    assert result["logits"] == pytest.approx(module(**inputs).logits.ravel().tolist(), abs=1e-6)
+
+
+def test_a_default_needs_a_length_to_follow_and_batching_can_be_declined(folder):
+    graph = onnx.parser.parse_model(
+        """<ir_version: 8, opset_import: ["" : 17]>
+        masked (float[N, A] x, float[N, B] mask) => (float[N, A] y) { y = Mul(x, mask) }"""
+    )
+    onnx.save(graph, folder.root / "m.onnx")
+    with pytest.raises(UserError, match="how long axis 1 of mask is"):
+        built(folder, "m.onnx", {"defaults": {"mask": 1}})
+    with built(folder, "m.onnx", {"batching": False}) as model:
+        assert answers(model, *[request(x=[[2.0]], mask=[[3.0]])] * 2) == ([{"y": [6]}] * 2, [1, 1])
 
 
 class Scaled(torch.nn.Module):

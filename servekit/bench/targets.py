@@ -98,9 +98,10 @@ def prepare(
     bodies = [_first_reply(target, url, tries, timeout) for url in target.urls]
 
     target.reply = reply or kind_of(bodies[0])
-    if not reply and target.reply == "json" and _is_foreign(target):
+    has_binary_tensors = b'"binary_data_size"' in bodies[0]
+    if not reply and target.reply == "json" and (has_binary_tensors or _is_foreign(target)):
         target.reply = "any"
-    if not images and example and target.reply == "json" and own != [sample("cat.jpg")]:
+    if not images and example and target.reply in ("json", "any") and own != [sample("cat.jpg")]:
         target.images = example  # a handler of the user's own may take nothing else
     target.image_count = len(read_images(target))
     return target

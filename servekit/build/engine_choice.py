@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
+
 from servekit.build.export import OPENVINO_FP32, first_line
 from servekit.build.model_file import NetworkEntry
 from servekit.build.openvino_graphs import from_torch, save_graph
@@ -42,7 +44,9 @@ def choose_engine(
         # The median, because sound int8 is far off on a few images, whose top score it clips.
         error = statistics.median(distance(engine.run(*x)[0], wanted) for x, wanted in calls)
         if record.signature:  # whose outputs all reach the client as they are
-            pairs = zip(engine.run(*inputs), engines[record.reference].run(*inputs), strict=True)
+            specs = zip(record.signature.inputs, inputs, strict=True)
+            batch = [np.concatenate([x, x[::-1] / 2]) if s.batched else x for s, x in specs]
+            pairs = zip(engine.run(*batch), engines[record.reference].run(*batch), strict=True)
             error = max(distance(a, b) if a.dtype == b.dtype else math.inf for a, b in pairs)
         if error <= TOLERANCE[variant.precision]:
             engines[variant] = engine
@@ -77,11 +81,13 @@ def choose_engine(
 
 
 def _suits_openvino(record: NetworkRecord) -> bool:
-    """It narrows 64-bit numbers, and answers an index out of range with zeros, not an error."""
+    """It narrows 64-bit numbers, and gives no error for an index out of range, or for an axis that
+    breaks a rule such as 2*n."""
     if record.signature is None:
         return True
     specs = record.signature.inputs + record.signature.outputs
-    return not record.scripted and all(spec.datatype == "FP32" for spec in specs)
+    is_plain = all(a.isidentifier() for spec in record.signature.inputs for a in spec.axes.values())
+    return is_plain and not record.scripted and all(spec.datatype == "FP32" for spec in specs)
 
 
 def pick(times: dict[Variant, float], note: Callable[[str], None]) -> Variant:

@@ -37,12 +37,14 @@ def build_networks(
             network = export_tensor_network(entry, source, folder, stage / EXAMPLE_FILE)
             assert network.signature
             record.networks[name] = network
-            for line in _describe_tensors(network.signature):
-                say(line)
+            say(f"inputs: {listed(network.signature.inputs)}")
+            say(f"outputs: {listed(network.signature.outputs)}")
+            for note in network.notes:
+                say(note)
             continue
-        if entry.spec.positional_names or entry.spec.defaults:
-            key = "defaults" if entry.spec.defaults else "positionalNames"
-            raise entry.error(key, "only `handler: tensor` uses it. Remove this key.")
+        written = entry.spec.model_dump(by_alias=True, exclude_unset=True)
+        if keys := written.keys() & {"positionalNames", "defaults", "batching"}:
+            raise entry.error(min(keys), "only `handler: tensor` uses it. Remove this key.")
         record.networks[name] = export_reference(entry, source, folder)
         if recipe := record.networks[name].preprocess:
             say(_describe(recipe))
@@ -60,13 +62,6 @@ def build_networks(
             )
         folder = stage / NETWORKS_DIR / name
         choose_engine(NetworkEntry(model, name), network, folder, recorder, probe, say)
-
-
-def _describe_tensors(signature: Signature) -> Iterator[str]:
-    yield f"inputs: {listed(signature.inputs)}"
-    yield f"outputs: {listed(signature.outputs)}"
-    if not any(spec.batched for spec in signature.inputs):
-        yield "requests will run one by one: it has no first axis whose rows are independent"
 
 
 def _describe(recipe: Preprocess) -> str:

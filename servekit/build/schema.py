@@ -104,6 +104,7 @@ class NetworkSpec(Section):
     engine: Annotated[Literal["auto", "torch"], AnyCase] = "auto"
     positional_names: bool = Field(default=False, alias="positionalNames")
     defaults: dict[str, Any] = {}
+    batching: bool = True
 
 
 class LimitsSpec(Limits, Section):

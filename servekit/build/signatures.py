@@ -10,11 +10,12 @@ import torch
 from torch.export.graph_signature import ConstantArgument, OutputKind
 from torch.utils._pytree import tree_flatten_with_path, tree_leaves, tree_unflatten
 
-from servekit.runtime.engines.torch_programs import load_script, user_arguments
+from servekit.runtime.engines.torch_programs import load_program, load_script, user_arguments
 from servekit.runtime.protocol.tensors import BYTES, DTYPES, datatype_of
 from servekit.runtime.record import TensorSpec
 from servekit.runtime.types import NDArray
 
+_UNNAMED_AXES = ("?", "None", "-1")
 _SCALARS = {"bool": "BOOL", "int": "INT64", "float": "FP32"}
 
 
@@ -27,8 +28,9 @@ class Found:
 
 
 def of_program(path: Path) -> Found:
-    program = torch.export.load(path)
+    program = load_program(path)
     values = {node.name: node.meta.get("val") for node in program.graph.nodes}
+    ranges = {str(axis): _range(each) for axis, each in program.range_constraints.items()}
     argument_names = program.module_call_graph[0].signature.forward_arg_names
     found, arguments = Found([], []), user_arguments(program)
     places = _paths(tree_unflatten(range(len(arguments)), program.call_spec.in_spec))
@@ -39,6 +41,7 @@ def of_program(path: Path) -> Found:
         if isinstance(first, int):
             first = argument_names[first] if argument_names else argument.name
         spec = _of_fake("_".join(map(str, [first, *inner])), values[argument.name])
+        spec.ranges = {place: ranges[axis] for place, axis in spec.axes.items() if axis in ranges}
         found.inputs.append(spec)
         if examples:
             found.example[spec.name] = examples[number].detach().cpu().numpy()
@@ -97,12 +100,20 @@ def of_onnx(model: onnx.ModelProto) -> Found:
     for each in graph.input:
         if each.name in stored and lists_weights:
             continue
+        if each.type.HasField("tensor_type") and not each.type.tensor_type.HasField("shape"):
+            raise ValueError(f"input {each.name} has no shape; give it one, with variable axes")
         found.inputs.append(_of_value_info(each))
         if each.name in stored:
             found.defaults[each.name] = onnx.numpy_helper.to_array(stored[each.name])
             graph.initializer.remove(stored[each.name])
     found.outputs = [_of_value_info(each) for each in graph.output]
     return found
+
+
+def _range(lengths: Any) -> tuple[int, int | None]:
+    """torch writes 2 as the least of an axis that may well be 1 long."""
+    least = int(lengths.lower) if lengths.lower > 2 else 1
+    return least, int(lengths.upper) if lengths.upper < 2**31 else None
 
 
 def _paths(tree: Any) -> list[list[Any]]:
@@ -131,6 +142,7 @@ def _of_value_info(info: onnx.ValueInfoProto) -> TensorSpec:
     if not tensor.elem_type:
         raise ValueError(f"{info.name} is a sequence or a map; make it a tensor")
     sides = [side.dim_value if side.dim_value > 0 else side.dim_param for side in tensor.shape.dim]
+    sides = ["" if side in _UNNAMED_AXES else side for side in sides]
     return _spec(info.name, onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name, sides)
 
 

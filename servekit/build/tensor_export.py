@@ -4,6 +4,7 @@ import json
 import shutil
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,8 @@ from servekit.build.model_file import NetworkEntry
 from servekit.build.openvino_graphs import save_graph
 from servekit.build.signatures import Found
 from servekit.build.sources import Source
+from servekit.build.tensor_batching import mark_batched
+from servekit.build.tensor_examples import read_example, small_request, working_example
 from servekit.errors import UserError
 from servekit.runtime.engines import Engine, open_engine
 from servekit.runtime.engines.checking import distance
@@ -30,15 +33,11 @@ from servekit.runtime.protocol.reading import FORM, read_inference
 from servekit.runtime.protocol.tensors import DTYPES, datatype_of
 from servekit.runtime.record import DEFAULTS_FILE, ONNX_FILE, NetworkRecord, Signature, TensorSpec
 from servekit.runtime.replies import to_json
-from servekit.runtime.tensor_inputs import complete
+from servekit.runtime.tensor_inputs import ABSENT, Tensors, complete
 from servekit.runtime.types import NDArray
 from servekit.runtime.wording import suggest
 
-Tensors = dict[str, NDArray]
 
-_TRIED_LENGTHS = (8, 64, 224)  # of an unknown axis; a convolution may need it long
-_SAME_ANSWER = 1e-3
-_MAX_JSON_OUTPUTS = 200_000  # values; more may pass TorchServe's limit on a reply
 
 
 def export_tensor_network(
@@ -76,15 +75,24 @@ def export_tensor_network(
     np.savez(folder / DEFAULTS_FILE, **{places[n]: each for n, each in found.defaults.items()})  # type: ignore[arg-type]
 
     defaults = _renamed(found.defaults, signature)
-    engine = open_engine(folder, record, variant, threads=1)
-    example = _working_example(entry, engine, signature, defaults, own_example, found)
-    _mark_batched(engine, signature.inputs, complete(example, signature.inputs, defaults))
+    run = partial(_run, open_engine(folder, record, variant, threads=1), signature, defaults)
+    exported = _renamed(found.example, signature)
+    example = working_example(entry, run, signature, own_example, exported)
+    for spec, output in zip(signature.outputs, run(example), strict=True):
+        if len(spec.shape) != output.ndim:  # ONNX may leave it untold
+            spec.shape = [-1] * output.ndim
+    filled = complete(example, signature.inputs, defaults)
+    reason = "its YAML says `batching: false`"
+    if not entry.spec.batching or (reason := mark_batched(run, signature.inputs, filled)):
+        record.notes.append(f"requests will run one by one, as {reason}")
     if own_example is None:
-        batched = [spec.name for spec in signature.inputs if spec.batched]
-        example = {name: each[:1] if name in batched else each for name, each in example.items()}
-        outputs = _run(engine, signature.inputs, complete(example, signature.inputs, defaults))
-        example_file.write_bytes(_as_request(example, outputs))
+        example_file.write_bytes(small_request(run, signature, example))
     return record
+
+
+def _run(engine: Engine, signature: Signature, defaults: Tensors, given: Tensors) -> list[NDArray]:
+    inputs = complete(given, signature.inputs, defaults)
+    return engine.run(*(inputs.get(spec.name, ABSENT) for spec in signature.inputs))
 
 
 def _store(
@@ -109,7 +117,7 @@ def _store(
         )
     record.scripted = True
     copy = shutil.copyfile(source.path, (folder / TORCH_FP32.file).with_suffix(SCRIPT_SUFFIX))
-    return signatures.of_script(copy, _read_example(entry, example, None))
+    return signatures.of_script(copy, read_example(entry, example, None))
 
 
 def _is_script(path: Path) -> bool:
@@ -122,7 +130,7 @@ def _is_script(path: Path) -> bool:
 def _yaml_defaults(entry: NetworkEntry, specs: Sequence[TensorSpec], scripted: bool) -> Tensors:
     by_name, defaults = {spec.name: spec for spec in specs}, {}
     if scripted and entry.spec.defaults:
-        raise entry.error("defaults", "TorchScript keeps its own. Set them in forward().")
+        raise entry.error("defaults", "TorchScript has its own. Set them in forward(), and use torch.jit.script: a trace drops them.")
     for name, value in entry.spec.defaults.items():
         if name not in by_name:
             raise entry.error("defaults", f"there is no input {name!r}. {suggest(name, by_name)}")
@@ -138,6 +146,18 @@ def _yaml_defaults(entry: NetworkEntry, specs: Sequence[TensorSpec], scripted: b
             raise entry.error(
                 "defaults", f"{value!r} does not fit {spec}. Give a number or a list."
             )
+    # With no length to follow, a mask of 1 would stay one long, and be broadcast without a word.
+    shared = {a for s in specs if not s.optional and s.name not in defaults for a in s.axes.values()}
+    for name, array in defaults.items():
+        spec = by_name[name]
+        own = (1,) * (len(spec.shape) - array.ndim) + array.shape
+        for place, side in enumerate(spec.shape):
+            if side == -1 and own[place] == 1 and spec.axes.get(place) not in shared:
+                raise entry.error(
+                    "defaults",
+                    f"no required input tells how long axis {place} of {name} is. Export the model "
+                    "with one name for the axes that are equally long.",
+                )
     return defaults
 
 
@@ -153,107 +173,3 @@ def _renamed(by_own_name: Mapping[str, NDArray], signature: Signature) -> Tensor
     return {s.name: by_own_name[s.own_name] for s in signature.inputs if s.own_name in by_own_name}
 
 
-def _read_example(entry: NetworkEntry, example: bytes, signature: Signature | None) -> Tensors:
-    """With no signature, it takes whatever names the example has."""
-    try:
-        if signature is None:
-            fields = json.loads(example)
-            inputs, outputs = (
-                [TensorSpec(name=each["name"], datatype="", shape=[]) for each in items]
-                for items in (fields["inputs"], fields.get("outputs", []))
-            )
-            signature = Signature(inputs=inputs, outputs=outputs)
-        return read_inference(example, None, signature).inputs
-    except RequestError as error:
-        raise entry.model.error(("example",), str(error)) from None
-    except (ValueError, LookupError, TypeError):
-        raise entry.model.error(("example",), f"it is not a request. Write {FORM}.") from None
-
-
-def _working_example(
-    entry: NetworkEntry,
-    engine: Engine,
-    signature: Signature,
-    defaults: Tensors,
-    own: bytes | None,
-    found: Found,
-) -> Tensors:
-    if own is not None:
-        candidates = iter([_read_example(entry, own, signature)])
-    elif found.example:
-        candidates = iter([_renamed(found.example, signature)])
-    else:
-        candidates = _made_up(signature.inputs)
-    for example in candidates:
-        try:
-            _run(engine, signature.inputs, complete(example, signature.inputs, defaults))
-            return example
-        except Exception as error:  # each library refuses a shape in its own way
-            reason = str(error).strip().splitlines()[-1].rstrip(".")
-    fix = "Correct it" if own is not None else f"Name a file with {FORM}"
-    raise entry.model.error(("example",), f"the model refused the example: {reason}. {fix}.")
-
-
-def _made_up(specs: Sequence[TensorSpec]) -> Iterator[Tensors]:
-    rng = np.random.default_rng(0)
-    first_axes = {spec.axes.get(0) for spec in specs} - {None}
-    for length in _TRIED_LENGTHS:
-        example = {}
-        for spec in (each for each in specs if not each.optional):
-            shape = [
-                side if side > 0 else 1 if n == 0 or spec.axes.get(n) in first_axes else length
-                for n, side in enumerate(spec.shape)
-            ]
-            is_float = spec.datatype.startswith("FP")
-            values = rng.integers(1, 9, shape) / 8 if is_float else np.ones(shape)
-            example[spec.name] = np.asarray(values, DTYPES[spec.datatype])
-        yield example
-
-
-def _run(engine: Engine, specs: Sequence[TensorSpec], inputs: Tensors) -> list[NDArray]:
-    return engine.run(*(inputs.get(spec.name, np.empty(0)) for spec in specs))
-
-
-def _mark_batched(engine: Engine, specs: Sequence[TensorSpec], inputs: Tensors) -> None:
-    """Requests are joined only if two different ones get the answers together that they get
-    apart. Otherwise one client's numbers would reach another."""
-    variable = [spec for spec in specs if spec.shape[:1] == [-1] and spec.name in inputs]
-    rows = len(inputs[variable[0].name]) if variable else 0
-    batched = [spec for spec in variable if len(inputs[spec.name]) == rows]
-    # The first way keeps a mask valid, and the second changes a model that takes nothing else.
-    for changing in (batched[:1], batched):
-        other = inputs | {spec.name: _changed(inputs[spec.name]) for spec in changing}
-        joined = {s.name: np.concatenate([inputs[s.name], other[s.name]]) for s in batched}
-        try:
-            apart = zip(_run(engine, specs, inputs), _run(engine, specs, other), strict=True)
-            pairs = zip(
-                _run(engine, specs, inputs | joined), map(np.concatenate, apart), strict=True
-            )
-            if any(len(a) != 2 * rows or distance(a, b) > _SAME_ANSWER for a, b in pairs):
-                return
-        except Exception:  # each library refuses a shape in its own way
-            return
-    for spec in batched:
-        spec.batched = True
-
-
-def _changed(array: NDArray) -> NDArray:
-    """Other values that are likely to be valid too. The first column keeps a mask from emptying."""
-    if array.dtype.kind == "f":
-        noise = np.random.default_rng(1).uniform(0.5, 1.5, array.shape)
-        return (array * noise + noise).astype(array.dtype)
-    changed: NDArray = (array == 0).astype(array.dtype)
-    if array.ndim > 1 and array.shape[-1] > 1:
-        changed[..., 0] = array[..., 0]
-    return changed
-
-
-def _as_request(example: Tensors, outputs: list[NDArray]) -> bytes:
-    inputs = [
-        {"name": name, "datatype": datatype_of(each), "shape": each.shape, "data": each.ravel()}
-        for name, each in example.items()
-    ]
-    is_small = sum(each.size for each in outputs) <= _MAX_JSON_OUTPUTS
-    if is_small and all(np.isfinite(each).all() for each in outputs):
-        return to_json({"inputs": inputs})
-    return to_json({"inputs": inputs, "parameters": {"binary_data_output": True}})

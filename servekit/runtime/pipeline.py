@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from servekit.runtime.clock import Clock
-from servekit.runtime.errors import RequestError, attempt
+from servekit.runtime.errors import BadRequest, RequestError, attempt
 from servekit.runtime.handler import Handler, Job
-from servekit.runtime.protocol.reading import LENGTH_HEADER, Inference, read_inference
+from servekit.runtime.protocol.reading import FORM, LENGTH_HEADER, Inference, read_inference
 from servekit.runtime.protocol.writing import write_reply
 from servekit.runtime.record import Record
 from servekit.runtime.replies import Reply, to_json
@@ -17,6 +17,7 @@ from servekit.runtime.request import (
     check_size,
     decompress,
     header_options,
+    is_file,
     parse_request,
     v2_body,
 )
@@ -59,7 +60,8 @@ class Pipeline:
                 replies.append(each)
             else:
                 own = [next(outcomes) if isinstance(job, Job) else job for job in each]
-                replies.append(self._reply(request, own))
+                with clock.stage("postprocess"):
+                    replies.append(self._reply(request, own))
         return replies
 
     def warm_up(self, example: bytes) -> None:
@@ -76,6 +78,8 @@ class Pipeline:
     def _read_v2(self, body: bytes, length: str | None, headers: Mapping[str, str]) -> Inference:
         if not body:
             check_not_a_form(headers)
+        if length is None and is_file(body):
+            raise BadRequest(f"This model takes tensors, and no files. Send {FORM}.")
         check_size(len(body), self.record.limits)
         inference = read_inference(body, length, self.signature)
         inference.options = header_options(headers, self.handler.Options.model_fields)

@@ -79,6 +79,7 @@ class TensorSpec(BaseModel):
     optional: bool = False
     own_name: str = ""  # the model's, where `name` may be positional
     axes: dict[int, str] = {}  # by place; those of one name are equally long
+    ranges: dict[int, tuple[int, int | None]] = {}  # the least and most length, by place
     batched: bool = False  # whether requests may be joined along its first axis
 
     def __str__(self) -> str:

@@ -52,7 +52,7 @@ def parse_request(
             request.options[part.name] = part.value.decode(errors="replace")
         elif part.name == "body" and _is_json(part.value, content_type):
             encoded += _read_json(part.value, request)
-        elif part.name in _FILE_FIELDS or part.content_type or _is_file(part.value):
+        elif part.name in _FILE_FIELDS or part.content_type or is_file(part.value):
             request.wants_list |= part.name == "images"
             if part.value.startswith(b"data:"):
                 encoded.append(part.value.decode(errors="replace"))
@@ -135,12 +135,12 @@ def check_size(size: int, limits: Limits) -> None:
         )
 
 
-def _is_file(value: bytes) -> bool:
+def is_file(value: bytes) -> bool:
     return has_image_signature(value) or is_pdf(value)
 
 
 def _is_json(body: bytes, content_type: str) -> bool:
-    if not body or _is_file(body):
+    if not body or is_file(body):
         return False
     start = body[:256].decode(json.detect_encoding(body), errors="ignore").lstrip()
     return start.startswith(("{", "[")) or "json" in content_type

@@ -11,16 +11,14 @@ from servekit.runtime.clock import Clock
 from servekit.runtime.engines.halving import is_gpu_fault, is_out_of_memory
 from servekit.runtime.errors import BadRequest, EngineUnavailable, RequestError, attempt
 from servekit.runtime.handler import Handler, Job
+from servekit.runtime.metrics import Counter
 from servekit.runtime.options import parse_options
 from servekit.runtime.protocol.reading import FORM, Inference
 from servekit.runtime.record import DEFAULTS_FILE, NETWORKS_DIR, Signature
 from servekit.runtime.request import Request
-from servekit.runtime.tensor_inputs import complete
-from servekit.runtime.types import NDArray
+from servekit.runtime.tensor_inputs import ABSENT, Tensors, complete
 
-Tensors = dict[str, NDArray]
-
-_ABSENT = np.empty(0)  # tells the engine to use the model's own default
+_CALLS = Counter("servekit_tensor_batches_total")
 
 
 class TensorHandler(Handler):
@@ -31,7 +29,7 @@ class TensorHandler(Handler):
         signature = self._signature()
         try:
             outputs = self.networks["model"](
-                *(inputs.get(s.name, _ABSENT) for s in signature.inputs)
+                *(inputs.get(s.name, ABSENT) for s in signature.inputs)
             )
         except (RuntimeError, AssertionError, IndexError, ValueError) as error:
             if is_gpu_fault(error) or is_out_of_memory(error) or "MemoryError" in str(error):
@@ -89,6 +87,7 @@ class TensorHandler(Handler):
 
     def _predict_joined(self, requests: list[Tensors], clock: Clock) -> list[Tensors]:
         clock.check()
+        _CALLS.add()
         first = requests[0]
         if len(requests) == 1:
             return [self.predict(first)]

@@ -9,6 +9,10 @@ from servekit.runtime.protocol.tensors import datatype_of, describe
 from servekit.runtime.record import TensorSpec
 from servekit.runtime.types import NDArray
 
+Tensors = dict[str, NDArray]
+
+ABSENT = np.empty(0)  # tells the engine to use the model's own default
+
 _INT32 = np.iinfo(np.int32)
 
 
@@ -17,7 +21,7 @@ def complete(
     specs: Sequence[TensorSpec],
     defaults: Mapping[str, NDArray],
     in_32_bits: bool = False,
-) -> dict[str, NDArray]:
+) -> Tensors:
     """In the signature's order. `in_32_bits` is for an engine that narrows integers silently."""
     checked = {s.name: _check(s, given[s.name], in_32_bits) for s in specs if s.name in given}
     lengths = _axis_lengths(checked, specs)
@@ -37,6 +41,12 @@ def _check(spec: TensorSpec, tensor: NDArray, in_32_bits: bool) -> NDArray:
         raise BadRequest(
             f"Input {spec.name} is {describe(tensor)}. Send {spec}, where -1 is any length from 1."
         )
+    for place, (least, most) in spec.ranges.items():
+        if not least <= tensor.shape[place] <= (most or tensor.shape[place]):
+            allowed = f"from {least} to {most}" if most else f"at least {least}"
+            raise BadRequest(
+                f"Input {spec.name} is {describe(tensor)}. Make axis {place} {allowed} long."
+            )
     is_wide = in_32_bits and tensor.dtype.kind in "iu" and not np.can_cast(tensor.dtype, np.int32)
     if is_wide and not _INT32.min <= int(tensor.min()) <= int(tensor.max()) <= _INT32.max:
         raise BadRequest(

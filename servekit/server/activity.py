@@ -11,7 +11,7 @@ from servekit.runtime.batch_metrics import STAGES
 @dataclass
 class Activity:
     requests: int
-    batches: int
+    batches: int  # as the model ran them
     stage_ms: dict[str, float]  # the mean for a batch
     errors: dict[str, int]  # by kind, the commonest first
     engine_calls: int
@@ -35,7 +35,7 @@ def read_activity(metrics: str, model: str, version: str) -> Activity | None:
         return None
     return Activity(
         requests=int(sums["requests_total"]),
-        batches=int(sums["batches_total"]),
+        batches=int(sums["tensor_batches_total"] or sums["batches_total"]),
         stage_ms={
             stage: 1000 * sums[f"{stage}_seconds_sum"] / count
             for stage in STAGES

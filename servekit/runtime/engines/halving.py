@@ -21,7 +21,7 @@ def is_gpu_fault(error: Exception) -> bool:
 
 def is_out_of_memory(error: Exception) -> bool:
     """CUDA's libraries have no class of error for it."""
-    signs = ("failed to allocate memory", "out of memory", "alloc_failed")
+    signs = ("failed to allocate", "can't allocate", "out of memory", "alloc_failed", "bad_alloc")
     return any(sign in str(error).lower() for sign in signs)
 
 

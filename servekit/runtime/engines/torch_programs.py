@@ -1,6 +1,8 @@
 """Calling a saved torch model with a flat list of tensors, however its forward() takes them."""
 
+import re
 import warnings
+import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,15 +10,34 @@ from typing import Any
 import torch
 from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.export.passes import move_to_device_pass
-from torch.utils._pytree import tree_unflatten
+from torch.utils import _pytree as pytree
 
 SCRIPT_SUFFIX = ".pt"
+_TRANSFORMERS_CLASS = re.compile(rb'"type\\*": \\*"(transformers\.[\w.]+)')
 
 Call = Callable[[Sequence[torch.Tensor]], Any]
 
 
+def load_program(path: Path) -> torch.export.ExportedProgram:
+    """A model from transformers returns a class of that library's, which torch has to know by
+    name. A dict stands in for it, so that serving needs no transformers."""
+    with zipfile.ZipFile(path) as saved:
+        graphs = b"".join(saved.read(n) for n in saved.namelist() if n.endswith("model.json"))
+    for name in {each.decode() for each in _TRANSFORMERS_CLASS.findall(graphs)}:
+        if name not in pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE:
+            usual = pytree.SUPPORTED_NODES[dict]
+            pytree.register_pytree_node(
+                type(name, (dict,), {}),
+                usual.flatten_fn,
+                usual.unflatten_fn,
+                serialized_type_name=name,
+                flatten_with_keys_fn=usual.flatten_with_keys_fn,
+            )
+    return torch.export.load(path)
+
+
 def open_program(path: Path, device: str) -> tuple[torch.nn.Module, Call]:
-    program = move_to_device_pass(torch.export.load(path), device)
+    program = move_to_device_pass(load_program(path), device)
     module, arguments, layout = program.module(), user_arguments(program), program.call_spec.in_spec
     wanted = sum(not isinstance(each, ConstantArgument) for each in arguments)
 
@@ -25,7 +46,7 @@ def open_program(path: Path, device: str) -> tuple[torch.nn.Module, Call]:
             raise TypeError(f"This network takes {wanted} inputs, not {len(tensors)}.")
         given = iter(tensors)
         flat = [a.value if isinstance(a, ConstantArgument) else next(given) for a in arguments]
-        positional, by_name = tree_unflatten(flat, layout)
+        positional, by_name = pytree.tree_unflatten(flat, layout)
         return module(*positional, **by_name)
 
     return module, call
