@@ -124,7 +124,10 @@ def test_a_transformer_is_served_as_exported_where_transformers_is_not_imported(
 
     sizes = {"vocab_size": 20, "dim": 8, "n_heads": 2, "n_layers": 1, "hidden_dim": 8}
     module = DistilBertForSequenceClassification(DistilBertConfig(**sizes)).eval()
-    ids, axes = torch.tensor([[1, 5, 7], [1, 9, 2]]), dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC)
+    ids, axes = (
+        torch.tensor([[1, 5, 7], [1, 9, 2]]),
+        dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC),
+    )
     inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
     export(folder, module, **inputs, shapes=dict.fromkeys(inputs, axes))
     folder.define("m", {"weights": "m.pt2"}, handler="tensor")

@@ -1,6 +1,6 @@
 """Building all of a model's networks into the staged archive. This is the slow part."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 from servekit.build.engine_choice import choose_engine
@@ -15,7 +15,6 @@ from servekit.runtime.record import (
     NETWORKS_DIR,
     Preprocess,
     Record,
-    Signature,
     listed,
 )
 

@@ -60,5 +60,3 @@ def _changed(array: NDArray) -> NDArray:
     if array.ndim > 1 and array.shape[-1] > 1:
         changed[..., 0] = array[..., 0]
     return changed
-
-

@@ -94,5 +94,3 @@ def _made_up(specs: Sequence[TensorSpec]) -> Iterator[Tensors]:
             values = rng.integers(1, 9, shape) / 8 if is_float else np.ones(shape)
             example[spec.name] = np.asarray(values, DTYPES[spec.datatype])
         yield example
-
-

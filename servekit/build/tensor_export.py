@@ -1,9 +1,8 @@
 """The network of a TensorHandler: its graph, signature, defaults and example request."""
 
-import json
 import shutil
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -26,18 +25,13 @@ from servekit.build.tensor_batching import mark_batched
 from servekit.build.tensor_examples import read_example, small_request, working_example
 from servekit.errors import UserError
 from servekit.runtime.engines import Engine, open_engine
-from servekit.runtime.engines.checking import distance
 from servekit.runtime.engines.torch_programs import SCRIPT_SUFFIX
-from servekit.runtime.errors import RequestError
-from servekit.runtime.protocol.reading import FORM, read_inference
-from servekit.runtime.protocol.tensors import DTYPES, datatype_of
+from servekit.runtime.protocol.reading import FORM
+from servekit.runtime.protocol.tensors import DTYPES
 from servekit.runtime.record import DEFAULTS_FILE, ONNX_FILE, NetworkRecord, Signature, TensorSpec
-from servekit.runtime.replies import to_json
 from servekit.runtime.tensor_inputs import ABSENT, Tensors, complete
 from servekit.runtime.types import NDArray
 from servekit.runtime.wording import suggest
-
-
 
 
 def export_tensor_network(
@@ -130,7 +124,11 @@ def _is_script(path: Path) -> bool:
 def _yaml_defaults(entry: NetworkEntry, specs: Sequence[TensorSpec], scripted: bool) -> Tensors:
     by_name, defaults = {spec.name: spec for spec in specs}, {}
     if scripted and entry.spec.defaults:
-        raise entry.error("defaults", "TorchScript has its own. Set them in forward(), and use torch.jit.script: a trace drops them.")
+        raise entry.error(
+            "defaults",
+            "TorchScript has its own. Set them in forward(), and use torch.jit.script, since a "
+            "trace drops them.",
+        )
     for name, value in entry.spec.defaults.items():
         if name not in by_name:
             raise entry.error("defaults", f"there is no input {name!r}. {suggest(name, by_name)}")
@@ -147,7 +145,9 @@ def _yaml_defaults(entry: NetworkEntry, specs: Sequence[TensorSpec], scripted: b
                 "defaults", f"{value!r} does not fit {spec}. Give a number or a list."
             )
     # With no length to follow, a mask of 1 would stay one long, and be broadcast without a word.
-    shared = {a for s in specs if not s.optional and s.name not in defaults for a in s.axes.values()}
+    shared = {
+        a for s in specs if not s.optional and s.name not in defaults for a in s.axes.values()
+    }
     for name, array in defaults.items():
         spec = by_name[name]
         own = (1,) * (len(spec.shape) - array.ndim) + array.shape
@@ -171,5 +171,3 @@ def _named(found: Found, is_positional: bool) -> Signature:
 
 def _renamed(by_own_name: Mapping[str, NDArray], signature: Signature) -> Tensors:
     return {s.name: by_own_name[s.own_name] for s in signature.inputs if s.own_name in by_own_name}
-
-
