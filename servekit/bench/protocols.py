@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 
 from servekit.bench.plan import Protocol, Target
+from servekit.runtime.protocol.reading import LENGTH_HEADER
 
 _LENGTH_BYTES = 4
 
@@ -15,7 +16,7 @@ def route(target: Target) -> str:
 
 
 def headers(target: Target) -> dict[str, str]:
-    return {"Inference-Header-Content-Length": "0"} if target.protocol == "triton" else {}
+    return {LENGTH_HEADER: "0"} if target.protocol == "triton" else {}
 
 
 def result_in(protocol: Protocol, body: bytes) -> bytes:

@@ -8,6 +8,7 @@ from typing import TypeVar
 from servekit.runtime.types import Json
 
 T = TypeVar("T")
+ItemT = TypeVar("ItemT")
 log = logging.getLogger(__name__)
 
 
@@ -77,3 +78,15 @@ def attempt(work: Callable[..., T], *arguments: object) -> T | RequestError:
         )
         failure.__cause__ = error
         return failure
+
+
+def sparing_others(
+    work: Callable[[list[ItemT]], list[T]], items: list[ItemT]
+) -> list[T | RequestError]:
+    """When a batch fails, run its items one by one, so that only the cause gets the error."""
+    outcomes = attempt(work, items)
+    if not isinstance(outcomes, RequestError):
+        return [*outcomes]
+    if len(items) == 1 or isinstance(outcomes, EngineUnavailable):
+        return [outcomes] * len(items)
+    return [sparing_others(work, [item])[0] for item in items]

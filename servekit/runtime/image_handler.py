@@ -12,7 +12,7 @@ from PIL.ImageFile import ImageFile
 
 from servekit.runtime import images
 from servekit.runtime.clock import Clock
-from servekit.runtime.errors import EngineUnavailable, RequestError, attempt
+from servekit.runtime.errors import RequestError, attempt, sparing_others
 from servekit.runtime.file_handler import FileHandler
 from servekit.runtime.handler import Job
 from servekit.runtime.types import NDArray
@@ -65,7 +65,7 @@ class ImageHandler(FileHandler):
                     alike[row.shape, row.dtype][index] = row
             for rows in alike.values():
                 with clock.stage("model"):
-                    outputs = self._predict_sparing_others(list(rows.values()))
+                    outputs = sparing_others(self._predict_rows, list(rows.values()))
                 with clock.stage("postprocess"):
                     for index, output in zip(rows, outputs, strict=True):
                         if not isinstance(output, RequestError):
@@ -79,15 +79,6 @@ class ImageHandler(FileHandler):
             image = images.decode(header, self._record.limits.megapixels, self.min_side)
         with clock.stage("preprocess"):
             return np.asarray(self.preprocess(image))
-
-    def _predict_sparing_others(self, rows: list[NDArray]) -> list[Any]:
-        """When a batch fails, run its rows one by one, so that only the cause gets the error."""
-        outputs = attempt(self._predict_rows, rows)
-        if not isinstance(outputs, RequestError):
-            return outputs
-        if len(rows) == 1 or isinstance(outputs, EngineUnavailable):
-            return [outputs] * len(rows)
-        return [self._predict_sparing_others([row])[0] for row in rows]
 
     def _predict_rows(self, rows: list[NDArray]) -> list[Any]:
         output = self.predict(np.stack(rows))

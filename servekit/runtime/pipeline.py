@@ -6,7 +6,7 @@ from typing import Any
 from servekit.runtime.clock import Clock
 from servekit.runtime.errors import BadRequest, RequestError, attempt
 from servekit.runtime.handler import Handler, Job
-from servekit.runtime.protocol.reading import FORM, LENGTH_HEADER, Inference, read_inference
+from servekit.runtime.protocol.reading import LENGTH_HEADER, NO_FILES, Inference, read_inference
 from servekit.runtime.protocol.writing import write_reply
 from servekit.runtime.record import Record
 from servekit.runtime.replies import Reply, to_json
@@ -79,7 +79,7 @@ class Pipeline:
         if not body:
             check_not_a_form(headers)
         if length is None and is_file(body):
-            raise BadRequest(f"This model takes tensors, and no files. Send {FORM}.")
+            raise BadRequest(NO_FILES)
         check_size(len(body), self.record.limits)
         inference = read_inference(body, length, self.signature)
         inference.options = header_options(headers, self.handler.Options.model_fields)

@@ -2,18 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from servekit.runtime.clock import Clock
 from servekit.runtime.engines.halving import is_gpu_fault, is_out_of_memory
-from servekit.runtime.errors import BadRequest, EngineUnavailable, RequestError, attempt
+from servekit.runtime.errors import BadRequest, RequestError, sparing_others
 from servekit.runtime.handler import Handler, Job
 from servekit.runtime.metrics import Counter
 from servekit.runtime.options import parse_options
-from servekit.runtime.protocol.reading import FORM, Inference
+from servekit.runtime.protocol.reading import NO_FILES, Inference
 from servekit.runtime.record import DEFAULTS_FILE, NETWORKS_DIR, Signature
 from servekit.runtime.request import Request
 from servekit.runtime.tensor_inputs import ABSENT, Tensors, complete
@@ -47,7 +47,7 @@ class TensorHandler(Handler):
 
     def _jobs(self, request: Request | Inference, number: int) -> list[Job | RequestError]:
         if not isinstance(request, Inference):
-            raise BadRequest(f"This model takes tensors, and no files. Send {FORM}.")
+            raise BadRequest(NO_FILES)
         is_on_openvino = str(self.networks["model"]).startswith("openvino")
         inputs = complete(request.inputs, self._signature().inputs, self._defaults, is_on_openvino)
         return [Job(inputs, parse_options(self.Options, self._record.options), number)]
@@ -60,7 +60,7 @@ class TensorHandler(Handler):
         # Light requests go first, so that when time runs out it is the heavy one that fails.
         for group in sorted(alike.values(), key=_size):
             with clock.stage("model"):
-                own = self._predict_sparing_others(list(group.values()), clock)
+                own = sparing_others(partial(self._predict_joined, clock), list(group.values()))
             outcomes.update(zip(group, own, strict=True))
         return [outcomes[index] for index in range(len(jobs))]
 
@@ -76,16 +76,7 @@ class TensorHandler(Handler):
             for name, each in inputs.items()
         )
 
-    def _predict_sparing_others(self, requests: list[Tensors], clock: Clock) -> list[Any]:
-        """After a failure they run one by one, so that only its cause gets the error."""
-        outcomes = attempt(self._predict_joined, requests, clock)
-        if not isinstance(outcomes, RequestError):
-            return outcomes
-        if len(requests) == 1 or isinstance(outcomes, EngineUnavailable):
-            return [outcomes] * len(requests)
-        return [self._predict_sparing_others([each], clock)[0] for each in requests]
-
-    def _predict_joined(self, requests: list[Tensors], clock: Clock) -> list[Tensors]:
+    def _predict_joined(self, clock: Clock, requests: list[Tensors]) -> list[Tensors]:
         clock.check()
         _CALLS.add()
         first = requests[0]

@@ -18,6 +18,7 @@ from servekit.runtime.wording import quote, suggest
 
 LENGTH_HEADER = "Inference-Header-Content-Length"
 FORM = '{"inputs": [{"name": ..., "datatype": ..., "shape": [...], "data": [...]}]}'
+NO_FILES = f"This model takes tensors, and no files. Send {FORM}."
 
 _POSITIONAL = re.compile(r"(IN|OUT)PUT__\d+")
 _UNSUPPORTED = ("classification", "shared_memory_region")
