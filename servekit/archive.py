@@ -1,5 +1,6 @@
 """Reading a .mar, ours or anyone's, without running any of it."""
 
+import hashlib
 import json
 import re
 import shutil
@@ -32,7 +33,7 @@ class Archive:
                 raise ValueError(f"{model['modelName']!r} is not a model's name")
             ours = RECORD_FILE in mar.namelist()
             record = parse_record(mar.read(RECORD_FILE)) if ours else None
-            return cls(path, model["modelName"], model.get("modelVersion", "1.0"), record)
+            return cls(path, model["modelName"], str(model.get("modelVersion") or "1.0"), record)
 
     def example(self) -> bytes | None:
         if self.record is None:
@@ -43,6 +44,32 @@ class Archive:
     def is_intact(self) -> bool:
         with _opened(self.path) as mar:
             return mar.testzip() is None
+
+    def check_intact(self) -> None:
+        if not self.is_intact():
+            raise UserError(f"{self.path} is damaged. Build or copy it again.")
+
+    def digest(self) -> str:
+        """Of its content, whenever and however that was zipped."""
+        with _opened(self.path) as mar:
+            model = json.loads(mar.read(MANIFEST_FILE))["model"]
+            files = [e for e in mar.infolist() if e.filename != MANIFEST_FILE and not e.is_dir()]
+        facts = [model, sorted((each.filename, each.file_size, each.CRC) for each in files)]
+        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+
+    def has_plain_version(self) -> bool:
+        """One that can stand in a URL, where `all` has a meaning of its own."""
+        return bool(re.fullmatch(NAME_PATTERN, self.version)) and self.version != "all"
+
+    def with_version(self, version: str, path: Path) -> "Archive":
+        with _opened(self.path) as mar:
+            manifest = json.loads(mar.read(MANIFEST_FILE))
+            manifest["model"]["modelVersion"] = version
+            changed = {MANIFEST_FILE: json.dumps(manifest)}
+            if self.record:
+                fields = json.loads(mar.read(RECORD_FILE)) | {"version": version}
+                changed[RECORD_FILE] = json.dumps(fields, indent=2)
+        return self.copy_with(changed, path)
 
     def extract(self, folder: Path, prefix: str = "") -> None:
         with _opened(self.path) as mar:

@@ -24,6 +24,10 @@ class Project:
         return self.root / "model_store"
 
     @property
+    def stores(self) -> Path:
+        return self.root / "stores.yaml"
+
+    @property
     def state(self) -> Path:
         return self.root / ".servekit"
 

@@ -10,10 +10,10 @@ from servekit.bench.plan import Target
 from servekit.bench.runs import Run
 from servekit.bench.saving import REPORT_FILE, make_folder, set_aside
 from servekit.bench.tuning.space import Candidate
-from servekit.bench.versioned import parse_versioned
 from servekit.errors import UserError
 from servekit.runtime.types import Json
 from servekit.textfiles import replace_file
+from servekit.versioned import parse_versioned
 
 FORMAT = 1
 MARKDOWN_FILE = "study.md"

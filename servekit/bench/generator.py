@@ -19,10 +19,14 @@ def generate(plan: Plan) -> Run:
     with tempfile.TemporaryDirectory(prefix="servekit-bench-") as folder:
         plan_file, output, log = (Path(folder, name) for name in ("plan", "run", "log"))
         plan_file.write_text(plan.model_dump_json())
+        access = {
+            "SERVEKIT_TOKEN": plan.target.token or "",
+            "SERVEKIT_CERTIFICATE": str(plan.target.certificate or ""),
+        }
         with log.open("wb") as errors:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "servekit.bench.in_locust.driver", plan_file, output],
-                env=os.environ | {"SERVEKIT_TOKEN": plan.target.token or ""},
+                env=os.environ | access,
                 stdin=subprocess.PIPE,  # it stops when this closes, so it never outlives us
                 stdout=errors,
                 stderr=errors,

@@ -1,5 +1,6 @@
 """What is to be measured: the target, the load, and one run of the two."""
 
+import os
 import random
 from collections.abc import Iterator
 from pathlib import Path
@@ -29,6 +30,13 @@ class Target(BaseModel):
     # Secrets: these reach neither a result nor a command line.
     token: str | None = Field(default=None, exclude=True, repr=False)
     management_token: str | None = Field(default=None, exclude=True, repr=False)
+    certificate: Path | None = Field(default=None, exclude=True)  # the server's own, to trust
+
+    def take_access_from_environment(self) -> None:
+        self.token = os.environ.get("SERVEKIT_TOKEN")
+        self.management_token = os.environ.get("SERVEKIT_MANAGEMENT_TOKEN")
+        certificate = os.environ.get("SERVEKIT_CERTIFICATE")
+        self.certificate = Path(certificate) if certificate else None
 
 
 class Load(BaseModel, frozen=True):

@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 from servekit.bench.plan import Load, Target
 from servekit.bench.stats import Interval
-from servekit.bench.versioned import parse_versioned
 from servekit.textfiles import read_text
+from servekit.versioned import parse_versioned
 
 FORMAT = 1
 RESULT_FILE = "result.json"

@@ -1,6 +1,5 @@
 """Finding a model to load: where it is served, what it answers, and how it is set up."""
 
-import os
 import re
 from contextlib import suppress
 from itertools import cycle, islice
@@ -20,6 +19,7 @@ from servekit.runtime.types import Json
 from servekit.runtime.wording import quote
 from servekit.server.client import Client, Refused, Unreachable, authorization
 from servekit.server.process import Server
+from servekit.server.tls import client_context
 
 _OUR_VERSION = re.compile(r"[0-9a-f]{12}")
 _FIRST_REQUEST_TRIES = 20  # a busy server refuses some, and a file may be bad
@@ -38,9 +38,9 @@ def locate(model: str, urls: list[str], management_url: str | None = None) -> Ta
         target.management_url = server.state.management_url
         target.token = server.token("inference")
         target.management_token = server.token("management")
+        target.certificate = server.state.certificate
     else:
-        target.token = os.environ.get("SERVEKIT_TOKEN")
-        target.management_token = os.environ.get("SERVEKIT_MANAGEMENT_TOKEN")
+        target.take_access_from_environment()
         target.management_url = _next_port(urls)
     if management_url:
         target.management_url = None if management_url == "none" else base_url(management_url)
@@ -139,7 +139,8 @@ def _is_foreign(target: Target) -> bool:
 def _first_reply(target: Target, url: str, images: list[bytes], timeout: float) -> bytes:
     route = f"{url}/predictions/{target.model}"
     headers = {"Content-Type": "application/octet-stream"} | authorization(target.token)
-    with httpx.Client(trust_env=False, timeout=timeout, headers=headers) as http:
+    trust = client_context(target.certificate)
+    with httpx.Client(trust_env=False, timeout=timeout, headers=headers, verify=trust) as http:
         for image in islice(cycle(images), _FIRST_REQUEST_TRIES):
             try:
                 response = http.post(route, content=image)
@@ -176,4 +177,5 @@ def _next_port(urls: list[str]) -> str | None:
 def _client(target: Target) -> Client:
     assert target.management_url
     tokens = {"management": target.management_token}
-    return Client(target.urls[0], target.management_url, tokens.get, timeout=5)
+    urls = target.urls[0], target.management_url
+    return Client(*urls, tokens.get, timeout=5, certificate=target.certificate)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import servekit
-from servekit.cli import archives, benchmarks, predict, serving, tuning
+from servekit.cli import archives, benchmarks, deploying, predict, serving, status, tuning
 from servekit.errors import UserError
 from servekit.terminal import report_error, say
 
@@ -28,10 +28,12 @@ for command in (
     archives.archive,
     archives.evaluate,
     serving.serve,
-    serving.status,
-    serving.logs,
-    serving.token,
+    status.status,
+    status.logs,
+    status.token,
     serving.stop,
+    deploying.deploy,
+    deploying.rollback,
     predict.predict,
     benchmarks.bench,
     benchmarks.compare,

@@ -1,23 +1,30 @@
-"""The commands that run the server: serve, status, logs, token and stop."""
+"""The commands that start and stop the server."""
 
 import signal
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from servekit.archive import Archive
+from servekit.cli.status import print_model
 from servekit.errors import UserError
 from servekit.project import Project
-from servekit.runtime.record import Record, listed
-from servekit.server.activity import Activity, read_activity
-from servekit.server.health import ModelHealth, check_model
+from servekit.server.access import Access
+from servekit.server.draining import GRACE_SECONDS, drain_server
+from servekit.server.health import check_model
 from servekit.server.logs import Logs
 from servekit.server.process import Server
 from servekit.server.readiness import wait_until_ready
+from servekit.server.selection import Selection
 from servekit.server.settings import Settings
 from servekit.terminal import say, warn
+
+Grace = Annotated[
+    float, typer.Option(min=0, metavar="S", help="The longest that a stop waits for requests.")
+]
 
 
 def serve(
@@ -27,40 +34,73 @@ def serve(
         typer.Option(min=1, max=65533, metavar="N", help="Use N, N+1 and N+2.  [default: 8080]"),
     ] = None,
     host: Annotated[
-        str | None, typer.Option(help="The inference address. Beyond loopback, it needs a token.")
+        str | None,
+        typer.Option(metavar="H", help="The inference address. Beyond loopback, it needs a token."),
     ] = None,
+    management_host: Annotated[
+        str | None, typer.Option(metavar="H", help="The management address, likewise.")
+    ] = None,
+    metrics_host: Annotated[
+        str | None, typer.Option(metavar="H", help="The metrics address, which has no token.")
+    ] = None,
+    no_token: Annotated[
+        bool, typer.Option("--no-token", help="Check no token, even beyond loopback.")
+    ] = False,
+    tls_cert: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Serve HTTPS with this PEM certificate.")
+    ] = None,
+    tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="Its RSA key.")] = None,
     detach: Annotated[
         bool, typer.Option("--detach", help="Return once ready, and leave it running.")
     ] = False,
+    allow_deploy: Annotated[
+        bool, typer.Option("--allow-deploy", help="Let `deploy` and `rollback` change models.")
+    ] = False,
+    forget_deploys: Annotated[
+        bool, typer.Option("--forget-deploys", help="Serve what is named, not what was deployed.")
+    ] = False,
+    grace: Grace = GRACE_SECONDS,
+    show_log: Annotated[
+        bool, typer.Option("--show-log", help="In the foreground, print the server's log too.")
+    ] = False,
 ) -> None:
-    """Serve archives, by name or path (default: all of model_store/)."""
+    """Serve archives by name, path, URL or STORE:FILE (default: all of model_store/, and those
+    that stores.yaml lists)."""
+    if (tls_cert is None) != (tls_key is None):
+        raise typer.BadParameter("give --tls-cert and --tls-key together")
     project = Project()
-    settings = Settings.read(project.config, port, host)
-    archives = _archives_to_serve(project, models or [])
-    for archive in archives:
-        if archive.record:
-            _warn_of_misfits(archive.record, settings)
-    server = Server.start(project, archives, settings)
+    hosts = {"inference": host, "management": management_host, "metrics": metrics_host}
+    given = {listener: each for listener, each in hosts.items() if each}
+    access = Access(given, no_token, allow_deploy, tls_cert, tls_key)
+    settings = Settings.read(project.config, port, access)
+    for warning in settings.warnings:
+        warn(warning)
+    selection = Selection(project, models or [], forget_deploys, warn)
+    for archive in selection.archives:
+        warn_of_misfits(archive, settings)
+    server = Server.start(project, lambda: selection.commit(allow_deploy), settings, allow_deploy)
     leave_running = False
     try:
-        say(f"Starting TorchServe with {', '.join(archive.name for archive in archives)}")
+        say(f"Starting TorchServe with {', '.join(server.state.models)}")
         wait_until_ready(server)
-        for archive in archives:
-            _print_model(check_model(server, archive.name))
+        for name in server.state.models:
+            print_model(check_model(server, name))
         token = " Requests need the token that `servekit token` prints." * settings.needs_token
         how_to_stop = "`servekit stop`" if detach else "Ctrl-C"
-        say(f"Ready at {server.state.inference_url}.{token} Stop it with {how_to_stop}.")
+        ready = f"Ready at {server.state.inference_url}.{token} Stop it with {how_to_stop}."
         leave_running = detach
-        if not detach:
-            _stay_in_foreground(server)
+        if detach:
+            say(ready)
+        else:
+            _stay_in_foreground(server, ready, grace, show_log)
     finally:
         if not leave_running:
-            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-                signal.signal(number, signal.SIG_IGN)  # a second Ctrl-C must not cut this short
-            server.stop()
+            _end(server)
 
 
-def _warn_of_misfits(record: Record, settings: Settings) -> None:
+def warn_of_misfits(archive: Archive, settings: Settings) -> None:
+    if not (record := archive.record):
+        return
     if record.limits.request_mib * 2**20 > settings.max_request_size:
         warn(
             f"{record.name} takes {record.limits.request_mib:g} MiB a request, but TorchServe "
@@ -73,105 +113,43 @@ def _warn_of_misfits(record: Record, settings: Settings) -> None:
         )
 
 
-def _archives_to_serve(project: Project, models: list[str]) -> list[Archive]:
-    paths = [project.archive_path(model) for model in models] or project.archive_paths()
-    if not paths:
-        raise UserError(f"There are no archives in {project.store}/. Run `servekit archive`.")
-    archives: dict[str, Archive] = {}
-    for archive in map(Archive.read, paths):
-        if (other := archives.setdefault(archive.name, archive)).path != archive.path:
-            raise UserError(f"{other.path} and {archive.path} both hold {archive.name}. Serve one.")
-    return list(archives.values())
-
-
-def _stay_in_foreground(server: Server) -> None:
+def _stay_in_foreground(server: Server, greeting: str, grace: float, show_log: bool) -> None:
+    log = Logs(server.project)
     try:
+        say(greeting)
         while server.is_alive():
             time.sleep(0.25)
+            for line in log.take_lines() if show_log else ():
+                say(line)
     except KeyboardInterrupt:
+        _drain(server, grace)
         return
     if not server.was_stopped():
         raise UserError("TorchServe ended unexpectedly. See `servekit logs`.")
 
 
-def status(
-    ready: Annotated[
-        bool, typer.Option("--ready", help="Exit 1 unless every model answers a prediction.")
-    ] = False,
-) -> None:
-    """Show this folder's server and its models."""
-    server = Server.running(Project())
-    state = server.state
-    say(f"TorchServe is running (process {state.pid})")
-    say(f"  inference   {state.inference_url}")
-    say(f"  management  {state.management_url}")
-    say(f"  metrics     {state.metrics_url}/metrics")
-    models = [check_model(server, name, predict=ready) for name in state.models]
-    metrics = ""
-    with suppress(UserError):  # config.properties may switch that API off
-        metrics = server.client.metrics()
-    for model in models:
-        _print_model(model)
-        if model.signature:
-            say(f"  inputs      {listed(model.signature.inputs)}")
-            say(f"  outputs     {listed(model.signature.outputs)}")
-        if activity := read_activity(metrics, model.name, model.version):
-            _print_activity(activity)
-    if ready and any(model.problem for model in models):
-        raise UserError("The server is not ready. See `servekit logs`.")
-
-
-def _print_model(model: ModelHealth) -> None:
-    say(f"{model.name} (version {model.version}): {model.problem or 'ready'}")
-    threads = f", {model.threads} thread{'s' * (model.threads > 1)} each" if model.threads else ""
-    say(f"  workers     {model.ready_workers} of {model.workers} ready{threads}")
-    say(f"  batches     up to {model.batch_size} requests, waiting up to {model.batch_delay} ms")
-    say(f"  queue       {model.queued} of {model.queue_size}")
-    for name, description in model.networks.items():
-        say(f"  {name:<11} {description}")
-    for warning in model.warnings:
-        say(f"  warning     {warning}")
-
-
-def _print_activity(done: Activity) -> None:
-    size = f"{done.requests / done.batches:.1f} a batch"
-    say(f"  served      requests {done.requests:,}, batches {done.batches:,}, so {size}")
-    stages = ", ".join(f"{stage} {ms:.1f}" for stage, ms in done.stage_ms.items())
-    say(f"  ms a batch  {stages}")
-    if done.engine_batches:
-        counts = f"calls {done.engine_calls:,}, batches {done.engine_batches:,}"
-        say(f"  engine      {counts}, busy for {done.engine_busy_seconds:,.1f} s")
-    errors = ", ".join(f"{count:,} {kind}" for kind, count in done.errors.items())
-    say(f"  errors      {errors or 'none'}")
-
-
-def logs(
-    lines: Annotated[int, typer.Option("--lines", "-n", min=0, help="How many to show.")] = 50,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing.")] = False,
-) -> None:
-    """Print the end of the server's log, workers' tracebacks included."""
-    log = Logs(Project())
-    if not log.main.exists():
-        raise UserError("There is no log: no server has run from this folder.")
-    for line in log.tail(lines):
-        say(line)
-    for line in log.follow() if follow else ():
-        say(line)
-
-
-def token() -> None:
-    """Print the inference token, for the header `Authorization: Bearer TOKEN`."""
-    key = Server.running(Project()).token("inference")
-    if key is None:
-        raise UserError("This server needs no token: it listens on loopback only.")
-    say(key)
-
-
-def stop() -> None:
-    """Stop this folder's server and its workers."""
+def stop(grace: Grace = GRACE_SECONDS) -> None:
+    """Fail readiness, wait until this folder's server is idle, and stop it and its workers."""
     server = Server.find(Project())
     if server is None:
         say("No server is running from this folder.")
         return
-    server.stop()
+    if server.is_alive():
+        _drain(server, grace)
+    _end(server)
     say("Stopped.")
+
+
+def _drain(server: Server, grace: float) -> None:
+    # A supervisor may repeat its SIGTERM. Only Ctrl-C cuts the wait short.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    with suppress(KeyboardInterrupt):
+        if not drain_server(server, grace):
+            warn(f"The server was still busy after {grace:g} s, so some requests are cut off.")
+
+
+def _end(server: Server) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)  # or workers would be left behind
+    server.stop()

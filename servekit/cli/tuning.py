@@ -69,7 +69,7 @@ def _apply(subject: "Subject", outcome: "Outcome", dry_run: bool) -> None:
     if subject.file and not dry_run:
         set_keys(subject.file.path, outcome.settings)
         say(f"Written to {subject.file.path}:{lines}")
-        say(f"Next: servekit archive {outcome.model}, then serve it again.")
+        say(f"Next: servekit archive {outcome.model}, then deploy or serve it again.")
     elif subject.file:
         say(f"A dry run, so {subject.file.path} is unchanged. It would get:{lines}")
     elif subject.archive.record:

@@ -1,20 +1,31 @@
 """The one client of TorchServe's HTTP APIs."""
 
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import httpx
 
 from servekit.errors import UserError
 from servekit.runtime.types import Json
+from servekit.server.tls import client_context
 
 
 class Unreachable(UserError):
     """No HTTP reply came."""
 
+    @property
+    def is_lasting(self) -> bool:
+        return "CERTIFICATE_VERIFY_FAILED" in str(self)
+
 
 class Refused(UserError):
     """The server answered with an error."""
+
+    def __init__(self, message: str, status: int = 0, body: bytes = b"") -> None:
+        super().__init__(message)
+        self.status = status
+        self.body = body
 
 
 class Client:
@@ -25,6 +36,7 @@ class Client:
         token_for: Callable[[str], str | None],
         timeout: float,
         metrics_url: str = "",
+        certificate: Path | None = None,
     ) -> None:
         self.timeout = timeout
         self._urls = {
@@ -33,13 +45,18 @@ class Client:
             "metrics": metrics_url,
         }
         self._token_for = token_for
-        # trust_env would send loopback traffic to the user's HTTP proxy.
-        self._http = httpx.Client(trust_env=False, timeout=httpx.Timeout(timeout, connect=5))
+        self._http = httpx.Client(
+            trust_env=False,  # it would send loopback traffic to the user's HTTP proxy
+            timeout=httpx.Timeout(timeout, connect=5),
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),
+            verify=client_context(certificate),
+        )
 
     def predict(self, model: str, data: bytes, options: Mapping[str, str] | None = None) -> Any:
-        """The reply's JSON, or its text where a foreign handler sends something else."""
-        # Of the prediction routes, this one passes a query on to the handler.
-        path = f"/models/{model}/invoke"
+        """The reply's JSON, or its text where a foreign handler sends something else. `model` may
+        be NAME/VERSION, which takes no options."""
+        # Of the prediction routes, the second passes a query on to the handler.
+        path = f"/predictions/{model}" if "/" in model else f"/models/{model}/invoke"
         response = self._send("inference", "POST", path, content=data, params=options)
         try:
             return response.json()
@@ -52,6 +69,21 @@ class Client:
         response = self._send("management", "GET", f"/models/{model}", params=query, timeout=30)
         description: Json = response.json()[0]
         return description
+
+    def versions(self, model: str) -> list[Json]:
+        """A description of each."""
+        return list(self._send("management", "GET", f"/models/{model}/all", timeout=30).json())
+
+    def register(self, file: str, workers: int) -> None:
+        """Returns before the workers load: waiting would stall a thread that serves inference."""
+        query = {"url": file, "initial_workers": workers, "synchronous": "false"}
+        self._send("management", "POST", "/models", params=query)
+
+    def set_default(self, model: str, version: str) -> None:
+        self._send("management", "PUT", f"/models/{model}/{version}/set-default")
+
+    def unregister(self, model: str, version: str) -> None:
+        self._send("management", "DELETE", f"/models/{model}/{version}")
 
     def list_models(self) -> list[str]:
         models = self._send("management", "GET", "/models").json()["models"]
@@ -76,7 +108,8 @@ class Client:
                 f"No answer from {self._urls[api]} ({error}). See `servekit logs`."
             ) from None
         if response.is_error:
-            raise Refused(f"{response.status_code}: {_reason(response)}")
+            status = response.status_code
+            raise Refused(f"{status}: {_reason(response)}", status, response.content)
         return response
 
 

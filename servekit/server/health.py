@@ -24,6 +24,10 @@ class ModelHealth:
     warnings: list[str] = field(default_factory=list)
     problem: str | None = None
 
+    @property
+    def is_overloaded(self) -> bool:
+        return self.queued > self.queue_size / 2
+
 
 def check_model(server: Server, name: str, predict: bool = False) -> ModelHealth:
     """Settings are read back from the server, which ignores some of them silently."""
@@ -45,7 +49,8 @@ def check_model(server: Server, name: str, predict: bool = False) -> ModelHealth
         health.networks = {key: each.weights for key, each in served.record.networks.items()}
     if not health.ready_workers:
         health.problem = "no worker is ready"
-    elif served.record:
+    # A probe that failed under overload would send this replica's load to the others.
+    elif served.record and served.version == health.version and not health.is_overloaded:
         try:
             _ask_worker(server, health)
             if predict:

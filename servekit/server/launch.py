@@ -5,6 +5,7 @@ We run Java ourselves: `torchserve --start` exits 0 whatever happens, and passes
 
 import importlib.util
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -12,6 +13,15 @@ from pathlib import Path
 from servekit.errors import UserError
 from servekit.runtime.cores import available_cores
 from servekit.server.settings import Settings
+
+# Workers inherit the JVM's environment.
+_WITHHELD = re.compile(
+    # What the stores' libraries take credentials from, and another server's tokens.
+    r"AWS_(?!(DEFAULT_)?REGION$).*|AZURE_.*|FSSPEC_.*|GOOGLE_APPLICATION_CREDENTIALS"
+    r"|SERVEKIT_.*TOKEN"
+    # What would outrank our config.
+    r"|TS_(CONFIG_FILE|.*_ADDRESS|DISABLE_TOKEN_AUTHORIZATION|ENABLE_MODEL_API)"
+)
 
 
 def find_java() -> str:
@@ -51,8 +61,11 @@ def java_command(settings: Settings, config: Path, store: Path, temp: Path) -> l
 
 
 def java_environment(settings: Settings, temp: Path, logs: Path) -> dict[str, str]:
-    # TS_CONFIG_FILE would outrank our config.
-    inherited = {key: value for key, value in os.environ.items() if key != "TS_CONFIG_FILE"}
+    inherited = {
+        key: value
+        for key, value in os.environ.items()
+        if not (_WITHHELD.fullmatch(key) or key in settings.withheld_variables)
+    }
     # Engines are given their thread count. This keeps other libraries, and foreign archives,
     # from starting a thread a core in every worker.
     defaults = {"OMP_NUM_THREADS": "1"}

@@ -1,14 +1,12 @@
 """The server's log files, and finding the cause of a failure in them."""
 
+import copy
 import re
-import time
-from collections.abc import Iterator
-from pathlib import Path
+from typing import Self
 
+from servekit.archive import Archive
 from servekit.project import Project
 
-# As log4j2.xml lays a line out. A worker's threads are named W-9000-MODEL_VERSION-stdout.
-_WORKER_LINE = re.compile(r"^\S+ \S+ \w+ +\[(W-\d+-(.+)_[^_]+)-std(?:out|err)\] (.*)$", re.M)
 _WORKER_DIED = "Backend worker process died."
 
 
@@ -17,6 +15,7 @@ class Logs:
         self.folder = project.state / "logs"
         self.main = self.folder / "server.log"
         self.console = self.folder / "console.log"  # what the JVM prints outside its logger
+        self._start = 0
 
     def begin(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -24,36 +23,52 @@ class Logs:
             self.main.replace(self.folder / "previous.log")
         self.main.touch()
 
+    def from_now(self) -> Self:
+        """A view without what has been written so far."""
+        view = copy.copy(self)
+        view._start = self.main.stat().st_size
+        return view
+
     def tail(self, count: int) -> list[str]:
-        lines = (_read(self.console) + _read(self.main)).splitlines()
-        return lines[-count:] if count else []
+        has_console = self.console.exists() and not self._start
+        console = self.console.read_bytes() if has_console else b""
+        return _lines(console + self._unread())[-count:] if count else []
 
-    def follow(self) -> Iterator[str]:
-        """Each new line, for ever, across roll-overs and restarts."""
-        position = self.main.stat().st_size
-        while True:
-            time.sleep(0.2)
-            if not self.main.exists():
-                continue
-            with self.main.open("rb") as file:
-                position = file.seek(position if position <= self.main.stat().st_size else 0)
-                whole_lines = b"".join(file.read().rpartition(b"\n")[:2])
-            position += len(whole_lines)
-            yield from whole_lines.decode(errors="replace").splitlines()
+    def take_lines(self) -> list[str]:
+        """The whole lines since the last call, across roll-overs and restarts."""
+        whole_lines = b"".join(self._unread().rpartition(b"\n")[:2])
+        self._start += len(whole_lines)
+        return _lines(whole_lines)
 
-    def a_worker_died(self) -> bool:
-        return _WORKER_DIED in _read(self.main)
+    def a_worker_died(self, archive: Archive) -> bool:
+        return any(_WORKER_DIED in line for each in self._output(archive) for line in each)
 
-    def failure(self, model: str | None = None) -> str:
-        """The first traceback of a worker, or else the log's last lines."""
-        output: dict[tuple[str, str], list[str]] = {}
-        for worker, name, text in _WORKER_LINE.findall(_read(self.main)):
-            output.setdefault((worker, name), []).append(text)
-        for (_, name), lines in output.items():
-            if model in (None, name) and (traceback := _first_traceback(lines)):
-                return f"A worker of {name} said:\n" + "\n".join(traceback)
+    def failure(self, archive: Archive) -> str:
+        """The first traceback of its workers, or else the log's last lines."""
+        for lines in self._output(archive):
+            if traceback := _first_traceback(lines):
+                return f"A worker of {archive.name} said:\n" + "\n".join(traceback)
         lines = [line for line in self.tail(200) if not line.startswith("\tat ")]
-        return "The log ends:\n" + "\n".join(lines[-20:])
+        return "The log ends:\n" + "\n".join(lines[-20:]) if lines else ""
+
+    def _output(self, archive: Archive) -> list[list[str]]:
+        # As log4j2.xml lays a line out. A worker's threads are named W-9000-MODEL_VERSION-stdout.
+        name = re.escape(f"{archive.name}_{archive.version}")
+        pattern = rf"^\S+ \S+ \w+ +\[W-(\d+)-{name}-std(?:out|err)\] (.*)$"
+        output: dict[str, list[str]] = {}
+        for worker, text in re.findall(pattern, self._unread().decode(errors="replace"), re.M):
+            output.setdefault(worker, []).append(text)
+        return list(output.values())
+
+    def _unread(self) -> bytes:
+        try:
+            with self.main.open("rb") as file:
+                if self._start > self.main.stat().st_size:  # it has been rolled over
+                    self._start = 0
+                file.seek(self._start)
+                return file.read()
+        except FileNotFoundError:
+            return b""
 
 
 def _first_traceback(lines: list[str]) -> list[str]:
@@ -66,5 +81,5 @@ def _first_traceback(lines: list[str]) -> list[str]:
     return lines[start:end][-40:]
 
 
-def _read(path: Path) -> str:
-    return path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+def _lines(data: bytes) -> list[str]:
+    return data.decode(errors="replace").splitlines()

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +23,7 @@ from servekit.server.client import Client, Unreachable
 from servekit.server.launch import java_command, java_environment
 from servekit.server.logs import Logs
 from servekit.server.settings import Settings
+from servekit.textfiles import replace_file
 
 # Workers' sockets lie in the temp folder, and a socket's path can't pass about 100 bytes.
 _MAX_TEMP_PATH = 80
@@ -42,7 +43,9 @@ class State(BaseModel):
     management_url: str
     metrics_url: str
     needs_token: bool
-    models: dict[str, Archive]  # as they were at the start; the files may be rebuilt since
+    allows_deploy: bool = False
+    certificate: Path | None = None
+    models: dict[str, Archive]  # the defaults as they were loaded; the files may be rebuilt since
 
 
 class Server:
@@ -72,8 +75,15 @@ class Server:
         return server
 
     @classmethod
-    def start(cls, project: Project, archives: Sequence[Archive], settings: Settings) -> "Server":
-        """Returns as soon as the JVM exists; readiness.wait_until_ready tells when it works."""
+    def start(
+        cls,
+        project: Project,
+        choose: Callable[[], Sequence[Archive]],
+        settings: Settings,
+        allows_deploy: bool = False,
+    ) -> "Server":
+        """Returns as soon as the JVM exists; readiness.wait_until_ready tells when it works.
+        `choose` is called once it is sure that no other server runs here."""
         with _locked(project):
             if previous := cls.find(project):
                 if previous.is_alive():
@@ -83,6 +93,9 @@ class Server:
                     )
                 previous._clear_up()
             settings.check_ports()
+            archives = choose()
+            for archive in archives:
+                _check_manageable(archive.name, settings.needs_token)
             temp = _new_temp_folder(project)
             try:
                 pid = _spawn(project, archives, settings, temp)
@@ -97,17 +110,24 @@ class Server:
                 management_url=settings.url("management"),
                 metrics_url=settings.url("metrics"),
                 needs_token=settings.needs_token,
+                allows_deploy=allows_deploy,
+                certificate=settings.key_pair and Path(settings.properties["certificate_file"]),
                 models={archive.name: archive for archive in archives},
             )
-            _state_file(project).write_text(state.model_dump_json(indent=2), encoding="utf-8")
+            _save(project, state)
             return cls(project, state)
 
     @cached_property
     def client(self) -> Client:
         records = [each.record for each in self.state.models.values() if each.record]
         slowest = max([_DEFAULT_RESPONSE_TIMEOUT, *(each.response_timeout for each in records)])
-        urls = self.state.inference_url, self.state.management_url
-        return Client(*urls, self.token, slowest + _QUEUE_SECONDS, self.state.metrics_url)
+        state, timeout = self.state, slowest + _QUEUE_SECONDS
+        urls = state.inference_url, state.management_url
+        return Client(*urls, self.token, timeout, state.metrics_url, state.certificate)
+
+    def settings(self) -> Settings:
+        """As the JVM was given them."""
+        return Settings.read(self.state.temp / "config.properties")
 
     def token(self, api: str) -> str | None:
         if not self.state.needs_token:
@@ -115,7 +135,7 @@ class Server:
         path = _key_file(self.project)
         try:
             return str(json.loads(path.read_text())[api]["key"])
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, LookupError) as error:
             raise Unreachable(f"Can't read the server's keys in {path}: {error}") from None
 
     def model(self, name: str) -> Archive:
@@ -127,6 +147,28 @@ class Server:
         """None for an archive built elsewhere."""
         path = _example_file(self.state.temp, name)
         return path if path.exists() else None
+
+    def check_manageable(self, name: str) -> None:
+        _check_manageable(name, self.state.needs_token)
+
+    def offer(self, archive: Archive) -> str:
+        """The name by which the JVM can register it."""
+        return _link(archive, self.state.temp)
+
+    def note_default(self, archive: Archive) -> None:
+        with _locked(self.project):
+            if not self.is_alive():
+                raise UserError("The server has ended. Start it again: `servekit serve`.")
+            _keep_example(archive, self.state.temp)
+            self.state.models = (self.find(self.project) or self).state.models
+            self.state.models[archive.name] = archive
+            _save(self.project, self.state)
+
+    def announce_stop(self) -> None:
+        (self.state.temp / "stopping").touch()
+
+    def is_stopping(self) -> bool:
+        return (self.state.temp / "stopping").exists()
 
     def is_alive(self) -> bool:
         return self._jvm() is not None
@@ -186,19 +228,24 @@ class Server:
 
 
 def _spawn(project: Project, archives: Sequence[Archive], settings: Settings, temp: Path) -> int:
-    # A private store of links can hold archives from any folder.
     (store := temp / "store").mkdir()
     for archive in archives:
-        (store / f"{archive.name}.mar").symlink_to(archive.path.resolve())
-        if example := archive.example():
-            _example_file(temp, archive.name).write_bytes(example)
-    settings.properties["load_models"] = ",".join(f"{each.name}.mar" for each in archives)
+        _keep_example(archive, temp)
+    settings.properties["load_models"] = ",".join(_link(each, temp) for each in archives)
+    if settings.key_pair:
+        certificate, key = settings.key_pair.write(temp)
+        settings.properties |= {"certificate_file": str(certificate), "private_key_file": str(key)}
+        settings.properties.pop("keystore", None)  # it would outrank them
     settings.properties.setdefault("model_metrics_auto_detect", "true")
     settings.resolve_auto_workers(archives, settings.machine())
     settings.write(config := temp / "config.properties")
     command = java_command(settings, config, store, temp)
     logs = Logs(project)
     logs.begin()
+    if settings.needs_token:
+        # TorchServe would write the keys first, and only then close the file to others.
+        _key_file(project).unlink(missing_ok=True)
+        _key_file(project).touch(0o600)
     with logs.console.open("wb") as console:
         return subprocess.Popen(
             command,
@@ -209,6 +256,33 @@ def _spawn(project: Project, archives: Sequence[Archive], settings: Settings, te
             stderr=subprocess.STDOUT,
             start_new_session=True,
         ).pid
+
+
+def _link(archive: Archive, temp: Path) -> str:
+    """A private store of links can hold archives from any folder."""
+    link = temp / "store" / f"{archive.name}.mar"
+    link.unlink(missing_ok=True)  # TorchServe has long unpacked the version before
+    link.symlink_to(archive.path.resolve())
+    return link.name
+
+
+def _keep_example(archive: Archive, temp: Path) -> None:
+    if example := archive.example():
+        replace_file(_example_file(temp, archive.name), example)
+    else:
+        _example_file(temp, archive.name).unlink(missing_ok=True)
+
+
+def _check_manageable(name: str, needs_token: bool) -> None:
+    if needs_token and name.startswith("token"):
+        raise UserError(
+            f"With its token check on, TorchServe takes /models/{name} for a request to change "
+            "the keys. Give the model a name that does not start with `token`."
+        )
+
+
+def _save(project: Project, state: State) -> None:
+    replace_file(_state_file(project), state.model_dump_json(indent=2).encode())
 
 
 def _new_temp_folder(project: Project) -> Path:

@@ -1,8 +1,8 @@
 """config.properties, with the command line's changes laid over it."""
 
 import errno
-import ipaddress
 import json
+import re
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,8 +14,12 @@ import javaproperties
 from servekit.archive import Archive
 from servekit.errors import UserError
 from servekit.hardware import this_machine
+from servekit.project import Project
 from servekit.runtime.record import Hardware
 from servekit.runtime.types import Json
+from servekit.server.access import TOKEN_MINUTES, Access, is_loopback
+from servekit.server.stores import variables_named
+from servekit.server.tls import KeyPair
 from servekit.textfiles import read_text
 
 # Each with TorchServe's default.
@@ -29,9 +33,12 @@ class Settings:
     path: Path
     properties: dict[str, str]
     environment: dict[str, str] = field(default_factory=dict)  # set over the inherited one
+    withheld_variables: set[str] = field(default_factory=set)
+    key_pair: KeyPair | None = None
+    warnings: list[str] = field(default_factory=list)
 
     @classmethod
-    def read(cls, path: Path, port: int | None = None, host: str | None = None) -> "Settings":
+    def read(cls, path: Path, port: int | None = None, access: Access | None = None) -> "Settings":
         if not path.is_file():
             raise UserError(
                 f"There is no config.properties in {path.parent.resolve()}. Go to your project's "
@@ -43,16 +50,58 @@ class Settings:
             raise UserError(f"{path}: {error}. Write a backslash as two.") from None
         # Java would keep trailing spaces, and fail on them.
         settings = cls(path, {key: value.strip() for key, value in properties.items()})
-        for offset, listener in enumerate(_LISTENERS):
-            own_host, own_port = settings.address(listener)
-            if host and listener == "inference":
-                own_host = host
-            settings.properties[f"{listener}_address"] = _url(
-                own_host, port + offset if port else own_port
-            )
-        if not all(_is_loopback(settings.address(each)[0]) for each in ("inference", "management")):
-            settings.properties["disable_token_authorization"] = "false"
+        settings.withheld_variables = variables_named(Project(path.parent))
+        settings._place_listeners(port, access or Access())
+        settings._guard(access or Access())
         return settings
+
+    def _place_listeners(self, first_port: int | None, access: Access) -> None:
+        for offset, listener in enumerate(_LISTENERS):
+            scheme, host, port = self._parts(listener)
+            host = access.hosts.get(listener, host)
+            if access.certificate and (listener == "inference" or not is_loopback(host)):
+                scheme = "https"
+            port = first_port + offset if first_port else port
+            if not re.fullmatch(r"[\w.-]+", host):
+                raise UserError(
+                    f"The {listener} host can't be {host!r}. Give a name or an IPv4 address alone."
+                )
+            self.properties[f"{listener}_address"] = f"{scheme}://{host}:{port}"
+        if any(self._parts(listener)[0] == "https" for listener in _LISTENERS):
+            self.key_pair = KeyPair.read(
+                access.certificate or self._tls_file("certificate_file"),
+                access.key or self._tls_file("private_key_file"),
+            )
+
+    def _tls_file(self, key: str) -> Path:
+        if not self.properties.get(key):  # TorchServe would make up a certificate, and not say so
+            raise UserError(
+                f"{self.path} has an https address, and no {key}. Set it, or give --tls-cert and "
+                "--tls-key."
+            )
+        return self.path.parent / Path(self.properties[key]).expanduser()
+
+    def _guard(self, access: Access) -> None:
+        properties = self.properties
+        hosts = [self.address(listener)[0] for listener in ("inference", "management")]
+        hosts += [properties.get(f"{each}_address", "127.0.0.1") for each in _GRPC_LISTENERS]
+        is_exposed = not all(map(is_loopback, hosts))
+        if access.declines_token:
+            properties["disable_token_authorization"] = "true"
+            if is_exposed:
+                self.warnings.append("With --no-token, anyone who can reach the server may use it.")
+        elif is_exposed:
+            properties["disable_token_authorization"] = "false"
+        if access.allows_deploy:
+            properties["enable_model_api"] = "true"
+        properties.setdefault("allowed_urls", "(?!)")  # TorchServe's default is every URL
+        minutes = str(TOKEN_MINUTES)
+        if self.needs_token and properties.get("token_expiration_min", minutes) != minutes:
+            self.warnings.append(
+                "token_expiration_min is ignored: nothing renews a key, so its end would lock "
+                "every client out."
+            )
+        properties["token_expiration_min"] = minutes
 
     @property
     def needs_token(self) -> bool:
@@ -76,20 +125,23 @@ class Settings:
         return int(value)
 
     def address(self, listener: str) -> tuple[str, int]:
+        return self._parts(listener)[1:]
+
+    def _parts(self, listener: str) -> tuple[str, str, int]:
         key = f"{listener}_address"
-        written = self.properties.get(key, _url("127.0.0.1", _LISTENERS[listener]))
+        written = self.properties.get(key, f"http://127.0.0.1:{_LISTENERS[listener]}")
         try:
             url = urlsplit(written.lower())
-            if url.scheme == "http" and url.hostname and url.port:
-                return url.hostname, url.port
+            if url.scheme in ("http", "https") and url.hostname and url.port:
+                return url.scheme, url.hostname, url.port
         except ValueError:
             pass
         raise UserError(f"{self.path}: {key} can't be {written!r}. Write it as http://HOST:PORT.")
 
     def url(self, listener: str) -> str:
         """Where a client on this machine reaches it."""
-        host, port = self.address(listener)
-        return _url("127.0.0.1" if host == "0.0.0.0" else host, port)
+        scheme, host, port = self._parts(listener)
+        return f"{scheme}://{'127.0.0.1' if host == '0.0.0.0' else host}:{port}"
 
     def check_ports(self) -> None:
         """TorchServe binds its ports last, after starting every worker, and names none."""
@@ -132,30 +184,28 @@ class Settings:
                 f'{self.path}: write models as JSON: {{"NAME": {{"1.0": {{"batchSize": 4}}}}}}.'
             ) from None
 
+    def workers_for(self, archive: Archive, machine: Hardware | None = None) -> int:
+        """Unless the archive holds a count, which TorchServe puts first."""
+        machine, record = machine or self.machine(), archive.record
+        own = self.per_model().get(archive.name, {}).get(archive.version, {}).get("minWorkers")
+        if configured := own or self.number("default_workers_per_model", 0):
+            return int(configured)
+        # An archive from before that key sizes its threads by TorchServe's rule.
+        if record and "shared_engine" in record.model_fields_set:
+            return record.auto_workers(machine.cores, len(machine.gpus))
+        return len(machine.gpus) or machine.cores
+
     def resolve_auto_workers(self, archives: Sequence[Archive], machine: Hardware) -> None:
         """With GPUs, TorchServe's own default is a worker for each, which would leave them idle."""
         if not machine.gpus or self.number("default_workers_per_model", 0):
             return
         models = self.per_model()
         for archive in archives:
-            record = archive.record
-            # An archive from before that key sizes its threads by TorchServe's rule.
-            if record and record.workers == "auto" and "shared_engine" in record.model_fields_set:
-                count = record.auto_workers(machine.cores, len(machine.gpus))
+            if archive.record and archive.record.workers == "auto":
+                count = self.workers_for(archive, machine)
                 keys = models.setdefault(archive.name, {}).setdefault(archive.version, {})
                 keys.setdefault("maxWorkers", keys.setdefault("minWorkers", count))
         self.properties["models"] = json.dumps(models)
 
     def write(self, path: Path) -> None:
         path.write_text(javaproperties.dumps(self.properties, timestamp=False), encoding="latin-1")
-
-
-def _url(host: str, port: int) -> str:
-    return f"http://{host}:{port}"
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

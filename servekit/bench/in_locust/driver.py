@@ -4,7 +4,6 @@ from locust.env import Environment  # isort: skip  (it patches what the others i
 
 import gc
 import json
-import os
 import resource
 import sys
 import time
@@ -118,7 +117,7 @@ class Driver:
 
 def main(plan_file: Path, output: Path) -> None:
     plan = Plan.model_validate_json(plan_file.read_bytes())
-    plan.target.token = os.environ.get("SERVEKIT_TOKEN")
+    plan.target.take_access_from_environment()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files % 2**32, 65536), most_files))
     driver = Driver(plan)

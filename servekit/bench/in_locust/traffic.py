@@ -1,9 +1,11 @@
 """Sending requests through Locust, keeping every sample, and noticing a server that is gone."""
 
+import functools
 import itertools
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -19,6 +21,7 @@ from servekit.bench.plan import Target
 from servekit.bench.replies import find_problem
 from servekit.bench.runs import Sample
 from servekit.server.client import authorization
+from servekit.server.tls import client_context
 
 now = time.monotonic
 
@@ -30,6 +33,8 @@ _DEAD_AFTER_SECONDS = 1.0
 _WATCH_SECONDS = 0.5
 # Without it, a closed loop would spin on quick errors and take the server's cores.
 _PAUSE_AFTER_ERROR = 0.01
+
+_trust = functools.cache(client_context)  # loading the authorities takes longer than a request
 
 
 class CheckedUser(User):
@@ -44,7 +49,7 @@ class CheckedUser(User):
         self._clients: dict[str, tuple[Any, str]] = {}
 
     def exchange(
-        self, server: str, call: str, headers: dict[str, str], body: bytes
+        self, server: str, call: str, headers: dict[str, str], body: bytes, certificate: Path | None
     ) -> tuple[int, bytes, str]:
         """The reply's status, body and Server-Timing."""
         if server not in self._clients:
@@ -53,6 +58,8 @@ class CheckedUser(User):
                 concurrency=self.connections,
                 connection_timeout=_NO_TIMEOUT,
                 network_timeout=_NO_TIMEOUT,
+                ssl_context_factory=lambda cafile: _trust(certificate),
+                insecure=certificate is not None,  # here this only skips the name's check
             )
             self._clients[server] = client, urlsplit(server).path
         (client, prefix), (method, path) = self._clients[server], call.split()
@@ -89,26 +96,26 @@ class Traffic:
         name: str,
         server: str,
         call: str,
-        token: str | None,
-        target: Target | None = None,
+        target: Target,
         payload: Payload | None = None,
         due: float | None = None,
     ) -> bool:
-        """`call` is a method and a path; a prediction has a `target`. Returns whether the reply
+        """`call` is a method and a path; a prediction has a `payload`. Returns whether the reply
         was valid."""
         if self.aborted:
             return False
-        headers = authorization(token) | ({"Content-Type": payload.content_type} if payload else {})
-        headers |= protocols.headers(target) if target else {}
+        headers = authorization(target.token if payload else target.management_token)
+        if payload:
+            headers |= {"Content-Type": payload.content_type} | protocols.headers(target)
         key, sent, timing = object(), now(), ""
         sample = Sample(name, due or sent, sent, sent, payload.files if payload else 0)
         self._in_flight[key] = server, sample
         try:
             status, body, timing = user.exchange(
-                server, call, headers, payload.body if payload else b""
+                server, call, headers, payload.body if payload else b"", target.certificate
             )
-            end, result = now(), protocols.result_in(target.protocol, body) if target else body
-            kind = target.reply if target else "json"
+            end, result = now(), protocols.result_in(target.protocol, body) if payload else body
+            kind = target.reply if payload else "json"
             error = find_problem(kind, status, result, sample.images or 1)
         except _CONNECTION_ERRORS as failure:
             refused = isinstance(failure, ConnectionRefusedError)
@@ -192,7 +199,7 @@ class Sender:
     ) -> bool:
         target, url = self.target, next(self._urls)
         call, payload = f"POST {protocols.route(target)}", payload or next(self._payloads)
-        return traffic.request(user, target.model, url, call, target.token, target, payload, due)
+        return traffic.request(user, target.model, url, call, target, payload, due)
 
     def send_in_closed_loop(self, traffic: Traffic, user: CheckedUser) -> None:
         if not self.send(traffic, user):

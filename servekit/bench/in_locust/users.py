@@ -54,8 +54,7 @@ class ApiUser(CheckedUser):
         target = self._scenario().targets[0]
         if target.management_url is None:
             raise StopUser
-        server, token = target.management_url, target.management_token
-        _suite.traffic.request(self, f"{name} (management)", server, call, token)
+        _suite.traffic.request(self, f"{name} (management)", target.management_url, call, target)
 
     def _scenario(self) -> Scenario:
         _rest_if_over()

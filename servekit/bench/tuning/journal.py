@@ -7,8 +7,8 @@ from pydantic import BaseModel, Field
 
 from servekit.bench.plan import Load
 from servekit.bench.tuning.space import Candidate
-from servekit.bench.versioned import parse_versioned
 from servekit.textfiles import replace_file
+from servekit.versioned import parse_versioned
 
 FORMAT = 1
 

@@ -151,11 +151,11 @@ class Rig:
     def _start(self, candidate: Candidate, patience: float) -> Served:
         project = Project(Path(mkdtemp(prefix="server-", dir=self._folder)))
         archive = self._subject.repack(candidate, _QUEUE_SIZE, project.root / "candidate.mar")
-        settings = _private_settings(self._project)
+        settings = private_settings(self._project)
         settings.environment |= self._environment
         if archive.record is None:
             settings.environment["OMP_NUM_THREADS"] = str(candidate.threads)
-        server = Server.start(project, [archive], settings)
+        server = Server.start(project, lambda: [archive], settings)
         # If memory runs out, the kernel ends this server and not the user's. Workers inherit it.
         with suppress(OSError):
             Path(f"/proc/{server.state.pid}/oom_score_adj").write_text("1000")
@@ -183,10 +183,10 @@ class Rig:
             _remove(Project(root))
 
 
-def _private_settings(project: Project) -> Settings:
+def private_settings(project: Project) -> Settings:
     """The project's own, but on free loopback ports whatever they say."""
     settings = Settings.read(project.config)
-    properties = settings.properties
+    properties, settings.key_pair = settings.properties, None
     with ExitStack() as stack:
         for listener in ("inference", "management", "metrics"):
             port = stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]

@@ -1,0 +1,1 @@
+"""Six ways to hurt a real server under load. docs/production.md has the figures."""

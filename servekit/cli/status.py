@@ -1,0 +1,99 @@
+"""The commands that look at the server: status, logs and token."""
+
+import time
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from servekit.errors import UserError
+from servekit.project import Project
+from servekit.runtime.record import listed
+from servekit.server.activity import Activity, read_activity
+from servekit.server.health import ModelHealth, check_model
+from servekit.server.logs import Logs
+from servekit.server.process import Server
+from servekit.terminal import say
+
+
+def status(
+    ready: Annotated[
+        bool, typer.Option("--ready", help="Exit 1 unless every model answers a prediction.")
+    ] = False,
+) -> None:
+    """Show this folder's server and its models."""
+    server = Server.running(Project())
+    if ready and server.is_stopping():
+        raise UserError("The server is stopping, so it is not ready.")
+    state = server.state
+    say(f"TorchServe is {'stopping' if server.is_stopping() else 'running'} (process {state.pid})")
+    say(f"  inference   {state.inference_url}")
+    say(f"  management  {state.management_url}")
+    say(f"  metrics     {state.metrics_url}/metrics")
+    models = [check_model(server, name, predict=ready) for name in state.models]
+    metrics = ""
+    with suppress(UserError):  # config.properties may switch that API off
+        metrics = server.client.metrics()
+    for model in models:
+        print_model(model)
+        if model.signature:
+            say(f"  inputs      {listed(model.signature.inputs)}")
+            say(f"  outputs     {listed(model.signature.outputs)}")
+        if activity := read_activity(metrics, model.name, model.version):
+            _print_activity(activity)
+    if ready and any(model.problem for model in models):
+        raise UserError("The server is not ready. See `servekit logs`.")
+
+
+def print_model(model: ModelHealth) -> None:
+    condition = model.problem or ("ready, but overloaded" if model.is_overloaded else "ready")
+    say(f"{model.name} (version {model.version}): {condition}")
+    threads = f", {model.threads} thread{'s' * (model.threads > 1)} each" if model.threads else ""
+    say(f"  workers     {model.ready_workers} of {model.workers} ready{threads}")
+    say(f"  batches     up to {model.batch_size} requests, waiting up to {model.batch_delay} ms")
+    say(f"  queue       {model.queued} of {model.queue_size}")
+    for name, description in model.networks.items():
+        say(f"  {name:<11} {description}")
+    for warning in model.warnings:
+        say(f"  warning     {warning}")
+
+
+def _print_activity(done: Activity) -> None:
+    size = f"{done.requests / done.batches:.1f} a batch"
+    say(f"  served      requests {done.requests:,}, batches {done.batches:,}, so {size}")
+    stages = ", ".join(f"{stage} {ms:.1f}" for stage, ms in done.stage_ms.items())
+    say(f"  ms a batch  {stages}")
+    if done.engine_batches:
+        counts = f"calls {done.engine_calls:,}, batches {done.engine_batches:,}"
+        say(f"  engine      {counts}, busy for {done.engine_busy_seconds:,.1f} s")
+    errors = ", ".join(f"{count:,} {kind}" for kind, count in done.errors.items())
+    say(f"  errors      {errors or 'none'}")
+
+
+def logs(
+    lines: Annotated[int, typer.Option("--lines", "-n", min=0, help="How many to show.")] = 50,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing.")] = False,
+) -> None:
+    """Print the end of the server's log, workers' tracebacks included."""
+    log = Logs(Project())
+    if not log.main.exists():
+        raise UserError("There is no log: no server has run from this folder.")
+    shown, rest = log.tail(lines), log.from_now()
+    for line in shown:
+        say(line)
+    while follow:
+        time.sleep(0.2)
+        for line in rest.take_lines():
+            say(line)
+
+
+def token(
+    management: Annotated[
+        bool, typer.Option("--management", help="The management API's token instead.")
+    ] = False,
+) -> None:
+    """Print the inference token, for the header `Authorization: Bearer TOKEN`."""
+    key = Server.running(Project()).token("management" if management else "inference")
+    if key is None:
+        raise UserError("This server needs no token: it is on loopback, or was given --no-token.")
+    say(key)

@@ -1,0 +1,25 @@
+"""Who can reach the server, and what they may do there."""
+
+import ipaddress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+TOKEN_MINUTES = 10 * 365 * 24 * 60  # nothing renews a key, so its end would lock clients out
+
+
+@dataclass(frozen=True)
+class Access:
+    """What the command line asks for."""
+
+    hosts: dict[str, str] = field(default_factory=dict)  # by listener
+    declines_token: bool = False
+    allows_deploy: bool = False
+    certificate: Path | None = None
+    key: Path | None = None
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
