@@ -16,7 +16,7 @@ TEST_WEIGHTS := .servekit/ocr-test-weights
 USES_TEST_WEIGHTS := $(if $(subst xtest,,x$(OCR_WEIGHTS)),,yes)
 OCR_FOLDER := $(if $(USES_TEST_WEIGHTS),$(TEST_WEIGHTS),$(OCR_WEIGHTS))
 
-.PHONY: setup archive serve stop loadtest tune study gpu-check test lint help java
+.PHONY: setup archive serve stop loadtest tune study drills gpu-check test lint help java
 
 setup: $(INSTALLED) samples/receipt.png ## Create .venv and the sample images
 
@@ -37,6 +37,9 @@ tune: $(INSTALLED) java ## Find a built model's best settings (MODEL=resnet18, A
 
 study: $(INSTALLED) java ## Measure servekit beside FastAPI, Triton and others (ARGS="--help")
 	$(BIN)/python -m loadtests.study $(ARGS)
+
+drills: $(INSTALLED) java ## Hurt a private server under load in six ways (ARGS="--help")
+	$(BIN)/python -m loadtests.drills $(ARGS)
 
 gpu-check: $(INSTALLED) ## Run the GPU tests and the engine benchmark; needs no Java
 	$(PIP_INSTALL) pytest && PYTHON=$(BIN)/python sh scripts/gpu_check.sh

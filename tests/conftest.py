@@ -100,6 +100,13 @@ def zoo(tmp_path_factory):
     return zoo
 
 
+@pytest.fixture
+def built(folder, zoo):
+    folder.project.store.mkdir()
+    shutil.copy(zoo.archive("colours"), folder.project.store)
+    return folder
+
+
 @pytest.fixture(scope="session")
 def server(zoo, checkout):
     with zoo.serving(*zoo.project.archive_paths(), *checkout.project.archive_paths()) as server:

@@ -4,13 +4,14 @@ import io
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -27,7 +28,10 @@ from servekit.server.process import Server
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
-ENVIRONMENT = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "NO_PROXY": "*"}
+PATH = os.pathsep.join(
+    map(str, [BIN, ROOT / ".servekit/tools/bin", os.environ["PATH"], "/usr/sbin"])
+)
+ENVIRONMENT = os.environ | {"PATH": PATH, "NO_PROXY": "*"}
 COLOURS = ["red", "green", "blue"]
 UNIT_PREPROCESS = {"size": 32, "mean": 0, "std": 1}
 
@@ -37,6 +41,29 @@ def shared_data(name):
     if not folder.is_dir():
         pytest.skip(f"needs the evaluation data's {name}/; set SERVEKIT_TEST_DATA")
     return folder
+
+
+def program(name):
+    if not (path := shutil.which(name, path=PATH)):
+        pytest.skip(f"needs {name}, which .ci/run installs")
+    return path
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def started(command, **arguments):
+    """A process that is killed, with its children, as the block ends."""
+    arguments = {"env": ENVIRONMENT, "stdout": subprocess.DEVNULL} | arguments
+    with subprocess.Popen([*map(str, command)], start_new_session=True, **arguments) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
 
 
 def encoded(image, file_format="PNG", **settings):
@@ -187,8 +214,8 @@ class Folder:
         )
 
     @contextmanager
-    def serving(self, *arguments):
-        self.run("serve", "--detach", "--port", free_port(), *arguments)
+    def serving(self, *arguments, **environment):
+        self.run("serve", "--detach", "--port", free_port(), *arguments, **environment)
         try:
             yield self.server
         finally:

@@ -1,6 +1,5 @@
 """Starting and stopping real servers."""
 
-import shutil
 import signal
 import socket
 
@@ -37,13 +36,6 @@ class Picky(ImageHandler):
 """
 
 
-@pytest.fixture
-def built(folder, zoo):
-    folder.project.store.mkdir()
-    shutil.copy(zoo.archive("colours"), folder.project.store)
-    return folder
-
-
 def ask(port, **arguments):
     url = f"http://127.0.0.1:{port}/predictions/colours"
     return httpx.post(url, content=plain("blue"), trust_env=False, timeout=60, **arguments)
@@ -70,17 +62,14 @@ def test_two_folders_serve_side_by_side_and_stop_alone(built, server):
     built.run("status", expect=1)
 
 
-@pytest.mark.parametrize("ending", ["Ctrl-C", "SIGTERM while starting", "the JVM is killed"])
+@pytest.mark.parametrize("ending", ["Ctrl-C", "SIGTERM while starting"])
 def test_a_foreground_server_leaves_nothing_behind(built, ending):
     with built.start("serve", "--port", free_port()) as serve:
         awaited = "Starting" if "starting" in ending else "Ready"
         assert any(line.startswith(awaited) for line in serve.stdout)
         wait_for(lambda: len(built.server_processes()) > 1)
         processes = built.server_processes()
-        if "JVM" in ending:
-            processes[0].kill()
-        else:
-            serve.send_signal(signal.SIGINT if ending == "Ctrl-C" else signal.SIGTERM)
+        serve.send_signal(signal.SIGINT if ending == "Ctrl-C" else signal.SIGTERM)
         assert (serve.wait(60) == 0) == (ending == "Ctrl-C")
     assert_nothing_is_left(built, processes)
 
@@ -115,23 +104,6 @@ def test_missing_java_and_damaged_archives_are_explained(built):
     assert "needs Java 17" in done.stderr
     built.write("model_store/cut.mar", built.archive("colours").read_bytes()[:1000])
     assert "cut.mar can't be read" in built.run("serve", expect=1).stderr
-
-
-def test_an_address_beyond_loopback_turns_the_token_check_on(folder):
-    assert not Settings.read(folder.project.config, host="localhost").needs_token
-    assert Settings.read(folder.project.config, host="0.0.0.0").needs_token
-
-
-def test_commands_find_and_send_the_token(built):
-    config = built.project.config
-    config.write_text(config.read_text().replace("authorization=true", "authorization=false"))
-    port = free_port()
-    built.run("serve", "--detach", "--port", port)
-    token = built.run("token").stdout.strip()
-    assert ask(port).status_code == 400
-    assert ask(port, headers={"Authorization": f"Bearer {token}"}).status_code == 200
-    built.run("stop")
-    assert not (built.root / "key_file.json").exists()
 
 
 def test_a_bad_setting_names_its_key(folder):

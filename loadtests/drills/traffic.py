@@ -17,7 +17,7 @@ from servekit.bench.plan import arrivals
 
 GOOD, WRONG, HUNG, BROKEN = "good", "wrong answer", "no reply", "connection failed"
 _LONGEST_SECONDS = 1800
-_HUNG_SECONDS = 60
+_HUNG_SECONDS = 100  # short of responseTimeout, which would end a hang with an error
 _PIECE = 2**18
 
 

@@ -23,6 +23,16 @@ _WITHHELD = re.compile(
     r"|TS_(CONFIG_FILE|.*_ADDRESS|DISABLE_TOKEN_AUTHORIZATION|ENABLE_MODEL_API)"
 )
 
+# Netty then counts its own buffers, and refuses at once. The JDK first sleeps on the event loop.
+_COUNT_BUFFERS = (
+    "-Dio.netty.tryReflectionSetAccessible=true",
+    "--add-opens=java.base/java.nio=ALL-UNNAMED",
+)
+# Large uploads then gather in the heap. Among the direct buffers they would leave no room for a
+# batch, which TorchServe then loses, with its worker idle until responseTimeout. It takes a heap
+# buffer's whole array for the body, so that must be unpooled, and must not come from TLS.
+_UPLOADS_IN_HEAP = ("-Dio.netty.noPreferDirect=true", "-Dio.netty.allocator.numHeapArenas=0")
+
 
 def find_java() -> str:
     home = os.environ.get("JAVA_HOME")
@@ -53,6 +63,8 @@ def java_command(settings: Settings, config: Path, store: Path, temp: Path) -> l
         f"-Dlog4j.configurationFile={Path(__file__).with_name('log4j2.xml').as_uri()}",
         # This sets the default worker count; older JVMs overlook cgroup v2 quotas.
         f"-XX:ActiveProcessorCount={available_cores()}",
+        *_COUNT_BUFFERS,
+        *(() if settings.key_pair else _UPLOADS_IN_HEAP),
         *settings.properties.get("vmargs", "").split(),
         *("-cp", os.pathsep.join(class_path), "org.pytorch.serve.ModelServer"),
         *("--python", sys.executable, "-f", str(config), "-s", str(store)),

@@ -1,0 +1,9 @@
+# kubectl apply -k deploy/load-test && kubectl logs -f job/locust-master
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - locust.yaml
+images:
+  - name: servekit
+    newName: servekit # where you pushed it
+    newTag: latest

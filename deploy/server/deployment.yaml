@@ -1,0 +1,103 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: servekit
+spec:
+  # No `replicas`: applying it would undo the autoscaler's choice.
+  selector:
+    matchLabels: {app.kubernetes.io/name: servekit}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: servekit}
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "8082"
+        prometheus.io/path: /metrics
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 60 # more than preStop and --grace together
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        fsGroup: 10001
+        seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app.kubernetes.io/name: servekit}
+      containers:
+        # TorchServe stays on the pod's loopback, so the proxy is the only way to it.
+        - name: server
+          image: servekit
+          args: [servekit, serve, --metrics-host, 0.0.0.0, --grace, "30", --show-log]
+          ports:
+            - {name: metrics, containerPort: 8082}
+          resources:
+            # The limit decides how many workers `workers: auto` starts.
+            requests: {cpu: "2", memory: 6Gi}
+            limits: {cpu: "2", memory: 6Gi}
+          startupProbe:
+            exec: &ready
+              command: [servekit, status, --ready]
+            periodSeconds: 5
+            timeoutSeconds: 30
+            failureThreshold: 120
+          readinessProbe:
+            exec: *ready
+            periodSeconds: 20 # a probe starts Python, which costs about a second of a core
+            timeoutSeconds: 60
+            failureThreshold: 2
+          livenessProbe: # TorchServe gives up on a worker after five minutes of failed restarts
+            exec: *ready
+            periodSeconds: 60
+            timeoutSeconds: 60
+            failureThreshold: 5
+          lifecycle:
+            preStop: # the Service needs some seconds to stop sending
+              exec:
+                command: [sleep, "10"]
+          securityContext: &confined
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - {name: state, mountPath: /srv/servekit/.servekit}
+            - {name: server-temp, mountPath: /tmp}
+        - name: proxy
+          image: nginx:1.28-alpine
+          command: [sh, /etc/servekit/start-proxy.sh]
+          env:
+            - name: SERVEKIT_TOKEN
+              valueFrom:
+                secretKeyRef: {name: servekit-token, key: token}
+            - name: SERVEKIT_OTHER_TOKEN # while clients move to a new one
+              valueFrom:
+                secretKeyRef: {name: servekit-token, key: other, optional: true}
+          ports:
+            - {name: http, containerPort: 8000}
+          resources:
+            requests: {cpu: 100m, memory: 64Mi}
+            limits: {memory: 256Mi}
+          readinessProbe:
+            tcpSocket: {port: http}
+            periodSeconds: 5
+          lifecycle:
+            preStop: # the image's stop signal is QUIT, on which nginx finishes what it holds
+              exec:
+                command: [sleep, "8"]
+          securityContext: *confined
+          volumeMounts:
+            - {name: proxy-config, mountPath: /etc/servekit}
+            - {name: proxy-temp, mountPath: /tmp}
+      volumes:
+        - {name: state, emptyDir: {}}
+        - {name: server-temp, emptyDir: {}}
+        - {name: proxy-temp, emptyDir: {}}
+        - name: proxy-config
+          configMap: {name: servekit-proxy}

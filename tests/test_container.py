@@ -1,0 +1,152 @@
+"""deploy/, as far as it runs with no container engine and no cluster."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import httpx
+import kubernetes_validate
+import pytest
+import yaml
+
+from tests.support import (
+    ENVIRONMENT,
+    ROOT,
+    Folder,
+    free_port,
+    is_listening,
+    plain,
+    program,
+    started,
+    wait_for,
+)
+
+DEPLOY = ROOT / "deploy"
+USER = 10001
+TOKEN = "a-Token-of-enough-length"
+# Root's home may hold the interpreter, so the user keeps the right to read, and no other.
+AS_USER = (
+    f"setpriv --reuid={USER} --regid={USER} --clear-groups --inh-caps=+dac_read_search "
+    "--ambient-caps=+dac_read_search"
+).split() * (os.geteuid() == 0)
+
+
+def manifests(name):
+    built = subprocess.check_output([program("kubectl"), "kustomize", DEPLOY / name])
+    return list(yaml.safe_load_all(built))
+
+
+def containers(name):
+    templates = [each.get("spec", {}).get("template") for each in manifests(name)]
+    return [each for template in templates if template for each in template["spec"]["containers"]]
+
+
+def give_to_user(folder):
+    for path in [folder, *folder.rglob("*")] if AS_USER else []:
+        os.chown(path, USER, USER, follow_symlinks=False)
+
+
+@pytest.mark.parametrize("name", sorted(p.parent.name for p in DEPLOY.glob("*/kustomization.yaml")))
+def test_the_manifests_fit_the_kubernetes_schemas(name):
+    built = manifests(name)
+    for manifest in built:
+        kubernetes_validate.validate(manifest, "1.33", strict=True)
+    with pytest.raises(kubernetes_validate.ValidationError):
+        kubernetes_validate.validate(built[-1] | {"spec": {"no": "such"}}, "1.33", strict=True)
+
+
+@pytest.fixture(scope="module")
+def image(tmp_path_factory, zoo):
+    """The Dockerfile's steps from USER on, with its folders moved. Gives the last WORKDIR, the
+    environment and the ENTRYPOINT and CMD. The install finds its dependencies in this one."""
+    root = tmp_path_factory.mktemp("image")
+    text = (DEPLOY / "Dockerfile").read_text().partition(f"\nUSER {USER}\n")[2]
+    text = re.sub(r"/(opt|srv)/servekit", rf"{root}/\1", text)
+    site = root / "opt/venv/lib" / f"python3.{sys.version_info.minor}" / "site-packages"
+    site.mkdir(parents=True)
+    (site / "installed.pth").write_text(sysconfig.get_path("purelib"))
+    environment = ENVIRONMENT | {"HOME": str(root), "TMPDIR": str(root)}
+    allowed = re.findall(r"^!([^/\n]+)", (ROOT / ".dockerignore").read_text(), re.M)
+    folder, commands = root, {}
+    for step, rest in re.findall(r"^([A-Z]+) (.*)", text, re.M):
+        if step in ("ARG", "ENV"):
+            name, value = rest.replace("$PATH", environment["PATH"]).split("=", 1)
+            environment[name] = "http://127.0.0.1:9" if "INDEX" in name else value
+        elif step == "WORKDIR":
+            (folder := Path(rest)).mkdir(exist_ok=True)
+        elif step == "COPY":
+            _, *sources, target = rest.split()
+            for source in sources:
+                assert source.partition("/")[0] in allowed
+                (folder / target).mkdir(exist_ok=True)
+                origin = zoo.archive("colours") if source == "model_store" else ROOT / source
+                if origin.is_dir():
+                    shutil.copytree(origin, folder / target, dirs_exist_ok=True)
+                else:
+                    shutil.copy(origin, folder / target)
+            give_to_user(root)
+        elif step == "RUN":
+            Folder(folder).shell([*AS_USER, "sh", "-c", rest], **environment)
+        elif step in ("ENTRYPOINT", "CMD"):
+            commands[step] = json.loads(rest)
+        else:
+            assert step == "EXPOSE"
+    assert (site / "servekit/server/log4j2.xml").is_file()
+    yield Folder(folder), environment, commands
+    Folder(folder).stop()
+
+
+def test_a_pod_of_the_image_serves_with_the_shared_token_as_a_user(image, tmp_path):
+    folder, environment, commands = image
+    assert "Usage" in folder.shell([*AS_USER, *commands["CMD"], "--help"], **environment).stdout
+    server, proxy = sorted(containers("server"), key=lambda each: each["name"], reverse=True)
+    port, public, master = free_port(), free_port(), free_port()
+    config = (DEPLOY / "server/nginx.conf").read_text().replace(":8080", f":{port}")
+    (tmp_path / "nginx.conf").write_text(
+        config.replace("listen 8000", f"listen 127.0.0.1:{public}")
+    )
+    script = shutil.copy(DEPLOY / "server" / Path(proxy["command"][1]).name, tmp_path)
+    program("nginx")
+
+    def start(command, **variables):
+        arguments = {"cwd": folder.root, "env": environment | variables}
+        return started([*AS_USER, *command], **arguments)
+
+    def is_ready():
+        probe = [*AS_USER, *server["readinessProbe"]["exec"]["command"]]
+        return not subprocess.call(probe, cwd=folder.root, env=environment)
+
+    def post(token, path="/predictions/colours"):
+        url, headers = f"http://127.0.0.1:{public}{path}", {"Authorization": f"Bearer {token}"}
+        return httpx.post(url, content=plain("red"), headers=headers, trust_env=False)
+
+    assert not is_ready()
+    folder.shell(["sh", script], expect=1, SERVEKIT_TOKEN='"; too short')
+    arguments = [each.replace("0.0.0.0", "127.0.0.1") for each in server["args"]]
+    with (
+        start([program("tini"), "-s", "--", *arguments, "--port", port]) as serving,
+        start(["sh", script], SERVEKIT_TOKEN=f"{TOKEN}\n", SERVEKIT_OTHER_TOKEN=TOKEN[::-1]),
+    ):
+        wait_for(lambda: is_listening(port) and is_listening(public) and is_ready(), 120)
+        assert 0 not in {process.uids().effective for process in folder.server_processes()}
+        assert post(TOKEN).json()["predictions"][0]["label"] == "red"
+        assert post(TOKEN[::-1]).status_code == 200
+        assert post(TOKEN.lower()).status_code == post(TOKEN + "x").status_code == 401
+        assert post(TOKEN, "/models").status_code == 404
+
+        leader, follower = (each["args"] for each in containers("load-test"))
+        leader += [f"--host=http://127.0.0.1:{public}", "--models=colours", "--expect-workers=1"]
+        leader += ["--users=2", "--run-time=2s", "--warm-up=0", "--master-bind-host=127.0.0.1"]
+        follower += ["--master-host=127.0.0.1", f"--master-port={master}"]
+        with (
+            start([*leader, f"--master-bind-port={master}"], SERVEKIT_TOKEN=TOKEN) as locust,
+            start(follower, SERVEKIT_TOKEN=TOKEN),
+        ):
+            assert locust.wait(120) == 0
+        serving.terminate()
+        assert serving.wait(60) == 0

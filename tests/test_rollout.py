@@ -1,0 +1,134 @@
+"""deploy, rollback and the graceful stop, on real servers. test_drills.py adds the load."""
+
+import json
+import shutil
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from servekit.errors import UserError
+from servekit.server.history import History
+from servekit.server.selection import Selection
+from tests.support import ROOT, free_port, wait_for
+
+# With no runtime of ours in it, it shows that draining needs no help from a handler.
+HANDLER = """
+import os, time
+
+def handle(batch, context):
+    for request in batch or []:
+        body = request["body"].decode()
+        if body == "try me" and "NAME" == "mute":
+            raise ValueError("I load, but I never answer")
+        if body.startswith("/"):  # a file to make, and to wait until it is gone
+            open(body, "w").close()
+            while os.path.exists(body):
+                time.sleep(0.05)
+    return ["NAME"] * len(batch or [])
+"""
+
+
+def foreign(folder, answer, model="echo", path=None):
+    """Always version 1.0, as people build them."""
+    path = folder.root / (path or f"{answer}.mar")
+    path.parent.mkdir(exist_ok=True)
+    described = {"modelName": model, "modelVersion": "1.0", "handler": "echo.py"}
+    manifest = {"runtime": "python", "model": described | {"configFile": "one.yaml"}}
+    with zipfile.ZipFile(path, "w") as mar:
+        mar.writestr("MAR-INF/MANIFEST.json", json.dumps(manifest))
+        mar.writestr("one.yaml", "minWorkers: 1\nmaxWorkers: 1\nmaxBatchDelay: 2")
+        mar.writestr("echo.py", HANDLER.replace("NAME", answer))
+    return path
+
+
+def ask(folder, body="hello", model="echo"):
+    return folder.server.client.predict(model, str(body).encode())
+
+
+def hold_two(folder, pool):
+    """One request that runs until the file is removed, and one queued behind it."""
+    client, hold = folder.server.client, folder.root / "hold"
+    running = pool.submit(client.predict, "echo", bytes(hold))
+    wait_for(hold.exists)
+    queued = pool.submit(client.predict, "echo", b"hello")
+    wait_for(lambda: client.describe("echo")["jobQueueStatus"]["pendingRequests"])
+    return hold, [running, queued]
+
+
+def test_deploys_drain_survive_interruption_and_restart_and_go_back(folder):
+    foreign(folder, "one", path="model_store/echo.mar")
+    with ThreadPoolExecutor() as pool, folder.serving("--allow-deploy") as server:
+        assert "no version before" in folder.run("rollback", "echo", expect=1).stderr
+        foreign(folder, "two", path="model_store/echo.mar")  # the only file of the first is gone
+        hold, requests = hold_two(folder, pool)
+        with folder.start("deploy", "echo") as deploy:
+            assert any(line.startswith("Draining") for line in deploy.stdout)
+            assert "Another deploy" in folder.run("rollback", "echo", expect=1).stderr
+            deploy.kill()
+        assert ask(folder) == "two"
+        assert "still busy" in folder.run("deploy", "echo", "--grace", 1, expect=1).stderr
+        hold.unlink()
+        assert [each.result() for each in requests] == ["one", "one"]
+        assert "already the default" in folder.run("deploy", "echo").stdout
+        assert len(server.client.versions("echo")) == 1
+
+        mute = foreign(folder, "mute", path="model_store/echo.mar")
+        done = folder.run("deploy", mute, "--example", folder.write("try", "try me"), expect=1)
+        assert "I load, but I never answer" in done.stderr
+        assert "is still serving" in done.stderr
+        wait_for(lambda: len(server.process_ids()) == 2)
+        folder.run("deploy", foreign(folder, "new", model="other"))
+
+    done = folder.run("serve", "echo", "--detach", "--allow-deploy", "--port", free_port())
+    assert "served as it was deployed" in done.stderr
+    assert (ask(folder), ask(folder, model="other")) == ("two", "new")
+    assert "Rolled back to echo 1.0" in folder.run("rollback", "echo").stdout
+    assert ask(folder) == "one"
+    assert len(list((folder.project.state / "deployed").glob("*.mar"))) == 2
+
+    def at_restart(forget):
+        return Selection(folder.project, ["echo"], forget, lambda _: None).archives
+
+    assert [each.version for each in at_restart(False)] == ["1.0", "1.0"]
+    assert [each.path for each in at_restart(True)] == [mute]
+    mute.write_bytes(b"cut short")
+    assert at_restart(False)[0].name == "echo"
+
+
+@pytest.mark.parametrize("how", ["stop", "SIGTERM"])
+def test_a_stop_fails_readiness_and_then_waits_for_requests(folder, how):
+    arguments = foreign(folder, "one"), "--port", free_port()
+    with ThreadPoolExecutor() as pool, folder.start("serve", *arguments) as serve:
+        assert any(line.startswith("Ready") for line in serve.stdout)
+        hold, requests = hold_two(folder, pool)
+        stopping = pool.submit(*((folder.run, "stop") if how == "stop" else (serve.terminate,)))
+        try:
+            wait_for(folder.server.is_stopping)
+            assert "stopping" in folder.run("status", "--ready", expect=1).stderr
+            assert not any(each.done() for each in requests)
+        finally:
+            hold.unlink()
+        assert [each.result() for each in requests] == ["one", "one"]
+        stopping.result()
+        assert serve.wait(60) == 0
+
+
+def test_the_grace_period_ends_a_stop_and_deploys_are_opt_in(folder):
+    with ThreadPoolExecutor() as pool, folder.serving(archive := foreign(folder, "one")) as server:
+        assert "--allow-deploy" in folder.run("deploy", archive, expect=1).stderr
+        running = pool.submit(ask, folder, hold := folder.root / "hold")  # and nothing is queued
+        wait_for(hold.exists)
+        assert "still busy after 1 s" in folder.run("stop", "--grace", 1).stderr
+        assert running.exception()
+        assert not server.is_alive()
+
+
+def test_a_history_of_format_1_opens_and_a_newer_one_is_refused(folder):
+    saved = folder.write(".servekit/deployed/history.json", "")
+    shutil.copy(ROOT / "tests/saved/history-format-1.json", saved)
+    versions = History(folder.project).models["echo"].versions
+    assert [each.version for each in versions] == ["1.0", "bbbbbbbbbbbb"]
+    saved.write_text('{"format": 2}')
+    with pytest.raises(UserError, match="Upgrade servekit"):
+        History(folder.project)
