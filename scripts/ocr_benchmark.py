@@ -20,7 +20,7 @@ from scipy.stats import gmean
 
 from servekit.build.samples import sample
 from servekit.offline.dataset import read_transcripts
-from servekit.offline.model import Model
+from servekit.offline.loaded import LoadedArchive
 from servekit.offline.word_f1 import WordCounts, count_words, word_f1
 from servekit.project import Project
 from servekit.runtime.errors import RequestError
@@ -30,7 +30,7 @@ Reader = Callable[[bytes], str]
 RESAMPLES = 5000
 
 
-def servekit_reader(model: Model) -> Reader:
+def servekit_reader(model: LoadedArchive) -> Reader:
     def read(data: bytes) -> str:
         (reply,) = model.answer([data])
         if isinstance(reply, RequestError):
@@ -90,7 +90,7 @@ def main() -> None:
     arguments = parser.parse_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-arguments.cores :])
 
-    with Model(Project().archive_path("ocr"), on_cpu=True) as model:
+    with LoadedArchive(Project().archive_path("ocr"), on_cpu=True) as model:
         print(*model.record.warnings, sep="\n")
         readers = {"servekit": servekit_reader(model), "RapidOCR": rapidocr_reader(arguments.cores)}
         if shutil.which("tesseract"):

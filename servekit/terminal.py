@@ -2,15 +2,18 @@
 
 import re
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
-    from rich.progress import Progress
+    from rich.progress import Progress, ProgressColumn
 
 T = TypeVar("T")
 
+_LINE_SECONDS = 30
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -65,13 +68,37 @@ def budget_bar(seconds: float, description: str) -> Iterator[Callable[[str, floa
         yield advance
 
 
-def _bar() -> "Progress":
+@contextmanager
+def rate_bar(total: int, done: int, unit: str) -> Iterator[Callable[[int], None]]:
+    """A bar with the rate and the time left. A log gets them as a line now and then."""
+    from rich.progress import BarColumn
+
+    with _bar(BarColumn(), "{task.description}") as bar:
+        task = bar.add_task(f"{done:,}/{total:,} {unit}", total=total, completed=done)
+        began, earlier = time.monotonic(), done
+        line_at = began + _LINE_SECONDS
+
+        def advance(count: int) -> None:
+            nonlocal done, line_at
+            done, now = done + count, time.monotonic()
+            if rate := (done - earlier) / (now - began):
+                left = timedelta(seconds=round((total - done) / rate))
+                text = f"{done:,}/{total:,} {unit}, {rate:,.1f} a second, {left} left"
+                bar.update(task, completed=done, description=text)
+                if now > line_at and not bar.console.is_terminal:
+                    line_at = now + _LINE_SECONDS
+                    bar.console.print(text)
+
+        yield advance
+
+
+def _bar(*columns: "str | ProgressColumn") -> "Progress":
     from rich.console import Console
     from rich.progress import Progress
 
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     # It is redrawn rarely, since it shares the cores with what is being measured.
-    return Progress(console=console, transient=True, refresh_per_second=1)
+    return Progress(*columns, console=console, transient=True, refresh_per_second=1)
 
 
 def _harmless(text: str) -> str:

@@ -22,7 +22,7 @@ from PIL import Image
 from servekit.build.builder import build_archive
 from servekit.build.model_file import read_model_file
 from servekit.build.scaffold import create_project
-from servekit.offline.model import Model
+from servekit.offline.loaded import LoadedArchive
 from servekit.project import Project
 from servekit.server.process import Server
 
@@ -186,7 +186,7 @@ class Folder:
         return self.project.archive_path(name)
 
     def load(self, name):
-        return Model(self.archive(name))
+        return LoadedArchive(self.archive(name))
 
     def shell(self, command, expect=0, **environment):
         done = subprocess.run(

@@ -11,7 +11,7 @@ from servekit.build.engine_choice import pick
 from servekit.build.export import OPENVINO_FP32, TORCH_FP32
 from servekit.build.quantize import OPENVINO_INT8
 from servekit.errors import UserError
-from servekit.offline.model import Model
+from servekit.offline.loaded import LoadedArchive
 from servekit.runtime.engines import Placement
 from servekit.runtime.loader import read_record
 from servekit.runtime.network import load_network
@@ -102,7 +102,7 @@ def test_the_archive_records_what_went_in(checkout):
 )
 def test_archives_that_cannot_be_loaded(zoo, tmp_path, changes, words):
     with pytest.raises(UserError, match=words):
-        Model(rewritten(zoo.archive("colours"), tmp_path / "other.mar", changes))
+        LoadedArchive(rewritten(zoo.archive("colours"), tmp_path / "other.mar", changes))
 
 
 @pytest.mark.parametrize(("labelled", "words"), [(True, "paired difference"), (False, "agrees")])

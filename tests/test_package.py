@@ -12,7 +12,7 @@ from tests.support import ROOT, Folder
 MAY_IMPORT = {
     "handlers": {"runtime"},
     "servekit/runtime": {"runtime"},
-    "servekit/offline": {"runtime", "offline"},
+    "servekit/offline": {"runtime", "offline", "server"},
     "servekit/server": {"runtime", "server"},
     "servekit/build": {"runtime", "offline", "build"},
     "servekit/bench": {"runtime", "offline", "build", "server", "bench"},

@@ -11,7 +11,7 @@ import yaml
 
 from servekit.errors import UserError
 from servekit.server.downloads import find_archive
-from servekit.server.stores import read_stores
+from servekit.stores import read_stores
 from tests.s3 import s3_server
 from tests.support import code_blocks, free_port, is_listening, plain, started, wait_for
 from tests.test_rollout import foreign

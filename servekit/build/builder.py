@@ -13,7 +13,7 @@ from servekit.build.inputs import Inputs, gather
 from servekit.build.model_file import ModelFile
 from servekit.build.packing import pack, stage_code_and_files
 from servekit.errors import UserError
-from servekit.offline.model import Model
+from servekit.offline.loaded import LoadedArchive
 from servekit.runtime.errors import BadRequest, RequestError
 from servekit.runtime.loader import import_handler
 from servekit.runtime.options import parse_options
@@ -37,7 +37,7 @@ def build_archive(model: ModelFile, say: Callable[[str], None], force: bool = Fa
             record = _stage(inputs, stage, old, say)
             new = pack(stage, record, model.spec, Path(work))
             # On the CPU, so that an archive meant for a GPU can be built without one.
-            with Model(new, on_cpu=True) as trial:
+            with LoadedArchive(new, on_cpu=True) as trial:
                 trial.pipeline.handler.check()
                 trial.warm_up()
         except RequestError as error:

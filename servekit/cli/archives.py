@@ -90,9 +90,9 @@ def evaluate(
     """Score a built archive: a classifier on class subfolders or DIR/labels.tsv, and OCR on
     files with their true text in a .txt beside each."""
     from servekit.offline.evaluate import evaluate_model
-    from servekit.offline.model import Model
+    from servekit.offline.loaded import LoadedArchive
 
-    with Model(Project().archive_path(model)) as loaded:
+    with LoadedArchive(Project().archive_path(model)) as loaded:
         for warning in loaded.record.warnings:
             warn(warning)
         result = evaluate_model(loaded, folder, partial(progress, description="Evaluating"))

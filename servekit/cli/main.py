@@ -7,7 +7,17 @@ from typing import Annotated
 import typer
 
 import servekit
-from servekit.cli import archives, benchmarks, deploying, predict, serving, status, tuning
+from servekit.cli import (
+    archives,
+    batch,
+    benchmarks,
+    deploying,
+    predict,
+    serving,
+    status,
+    stream,
+    tuning,
+)
 from servekit.errors import UserError
 from servekit.terminal import report_error, say
 
@@ -35,6 +45,8 @@ for command in (
     deploying.deploy,
     deploying.rollback,
     predict.predict,
+    batch.batch,
+    stream.stream,
     benchmarks.bench,
     benchmarks.compare,
     tuning.tune,

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from servekit.cli.options import ModelOptions, parse_pairs
 from servekit.errors import UserError
 from servekit.project import Project
 from servekit.server.client import Refused
@@ -17,10 +18,7 @@ from servekit.terminal import report_error, say, warn
 def predict(
     model: Annotated[str, typer.Argument(metavar="MODEL")],
     files: Annotated[list[Path], typer.Argument(metavar="FILE...")],
-    option: Annotated[
-        list[str] | None,
-        typer.Option("--option", "-o", metavar="NAME=VALUE", help="Such as top_k=3; repeatable."),
-    ] = None,
+    option: ModelOptions = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print each reply as a line of JSON.")
     ] = False,
@@ -30,9 +28,7 @@ def predict(
     ] = None,
 ) -> None:
     """Send files to this folder's server, and print the answers."""
-    if not all("=" in each for each in option or []):
-        raise typer.BadParameter("write it as NAME=VALUE, such as top_k=3", param_hint="--option")
-    options = dict(each.split("=", 1) for each in option or [])
+    options = parse_pairs(option)
     server = Server.running(Project())
     record = server.model(model).record
     for warning in record.warnings if record else []:

@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,14 +27,16 @@ class Example(NamedTuple):
     classes: frozenset[int]  # empty with no label; several where the model repeats a name
 
 
+def visible_files(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
+
+
 def image_files(folder: Path, suffixes: frozenset[str] = IMAGE_SUFFIXES) -> list[Path]:
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder.")
-    files = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
-        files += [Path(parent, name) for name in names if not name.startswith(".")]
-    images = sorted(file for file in files if file.suffix.lower() in suffixes)
+    images = sorted(file for file in visible_files(folder) if file.suffix.lower() in suffixes)
     if not images:
         raise UserError(f"There are no images in {folder}.")
     return images

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from servekit.errors import UserError
 from servekit.offline.accuracy import Estimate, proportion
 from servekit.offline.dataset import read_dataset, read_transcripts
-from servekit.offline.model import Model
+from servekit.offline.loaded import LoadedArchive
 from servekit.offline.word_f1 import count_words, word_f1
 from servekit.runtime.document_handler import DocumentHandler
 from servekit.runtime.errors import RequestError
@@ -35,12 +35,12 @@ class Evaluation:
         return f"{score.value:.3f}{interval if self.count >= _MIN_FILES else ''}"
 
 
-def evaluate_model(model: Model, folder: Path, progress: Progress = iter) -> Evaluation:
+def evaluate_model(model: LoadedArchive, folder: Path, progress: Progress = iter) -> Evaluation:
     reads_pages = isinstance(model.pipeline.handler, DocumentHandler)
     return (_evaluate_ocr if reads_pages else _evaluate_classifier)(model, folder, progress)
 
 
-def _evaluate_ocr(model: Model, folder: Path, progress: Progress) -> Evaluation:
+def _evaluate_ocr(model: LoadedArchive, folder: Path, progress: Progress) -> Evaluation:
     truths, left_out = read_transcripts(folder)
     counts, failures = [], {}
     for path in progress(list(truths)):
@@ -53,7 +53,7 @@ def _evaluate_ocr(model: Model, folder: Path, progress: Progress) -> Evaluation:
     return Evaluation(len(counts), {WORD_F1: word_f1(counts)}, failures, left_out)
 
 
-def _evaluate_classifier(model: Model, folder: Path, progress: Progress) -> Evaluation:
+def _evaluate_classifier(model: LoadedArchive, folder: Path, progress: Progress) -> Evaluation:
     handler = model.pipeline.handler
     not_a_classifier = UserError(
         f"{model.record.name} does not answer as handlers/classifier.py does, with labels and "

@@ -1,51 +1,74 @@
-"""An archive loaded into this process. Its handler runs on the installed runtime."""
+"""What `servekit.load` returns."""
 
+import io
 import json
-import shutil
-import tempfile
-from collections.abc import Sequence
+import os
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self, TypeAlias, overload
 
-from servekit.archive import Archive
-from servekit.errors import UserError
-from servekit.runtime.clock import Clock
-from servekit.runtime.engines import Placement
+from PIL import ImageOps
+from PIL.Image import Image
+
+from servekit.offline.answering import Item, answer_items, read_within
+from servekit.offline.loaded import LoadedArchive
 from servekit.runtime.errors import RequestError
-from servekit.runtime.loader import assemble, load_networks, threads_for
-from servekit.runtime.record import EXAMPLE_FILE
-from servekit.runtime.request import Request
+from servekit.runtime.images import decoder_errors
+from servekit.runtime.types import Json
+
+Input: TypeAlias = bytes | bytearray | memoryview | str | os.PathLike[str] | Image
+
+_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 
 
 class Model:
-    def __init__(self, path: Path, on_cpu: bool = False) -> None:
-        archive = Archive.read(path)
-        if archive.record is None:
-            raise UserError(f"{path} was not built by servekit, so only TorchServe can run it.")
-        self.record = archive.record
-        if on_cpu:
-            self.record.device = "cpu"
-        self._folder = Path(tempfile.mkdtemp(prefix="servekit-"))
-        try:
-            archive.extract(self._folder)
-            gpu = None if self.record.device == "cpu" else _first_gpu()
-            placement = Placement(threads=threads_for(self.record, workers=1), gpu=gpu)
-            networks = load_networks(self._folder, self.record, placement)
-            self.pipeline = assemble(self._folder, self.record, networks)
-        except BaseException:
-            self.close()
-            raise
+    """An archive in this process, from `servekit.load`. Threads may share it, and take turns."""
 
-    def warm_up(self) -> None:
-        self.pipeline.warm_up((self._folder / EXAMPLE_FILE).read_bytes())
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        loaded = LoadedArchive(Path(path).expanduser())
+        self._loaded: LoadedArchive | None = loaded
+        self._record = loaded.record
+        self._turn = threading.Lock()
 
-    def answer(self, files: Sequence[bytes], **options: object) -> list[Any | RequestError]:
-        """For each file, what the server would reply, or the error."""
-        replies = self.pipeline.run([Request([file], options) for file in files], Clock())
-        return [reply.error or json.loads(reply.body) for reply in replies]
+    @property
+    def name(self) -> str:
+        return self._record.name
+
+    @property
+    def version(self) -> str:
+        return self._record.version
+
+    def predict(self, image: Input, /, **options: object) -> Json:
+        """What the server would reply. Raises the RequestError that it would send."""
+        return next(self._answers([image], False, options))  # type: ignore[no-any-return]
+
+    @overload
+    def predict_many(
+        self, images: Iterable[Input], /, *, return_errors: Literal[False] = False, **options: Any
+    ) -> Iterator[Json]: ...
+
+    @overload
+    def predict_many(
+        self, images: Iterable[Input], /, *, return_errors: bool, **options: Any
+    ) -> Iterator[Json | RequestError | OSError]: ...
+
+    def predict_many(
+        self, images: Iterable[Input], /, *, return_errors: bool = False, **options: Any
+    ) -> Iterator[Any]:
+        """Each one's reply, in order, taking a batch of `images` at a time. An error is raised in
+        its input's turn, or with `return_errors` stands in the reply's place."""
+        if isinstance(images, Input):
+            raise TypeError("predict_many takes an iterable of images. For one, use predict.")
+        return self._answers(images, return_errors, options)
 
     def close(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+        """Waits for a running batch, and frees the model's memory and files."""
+        with self._turn:
+            if self._loaded:
+                self._loaded.close()
+            self._loaded = None
 
     def __enter__(self) -> Self:
         return self
@@ -53,8 +76,54 @@ class Model:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def __repr__(self) -> str:
+        return f"<servekit.Model {self.name} {self.version}>"
 
-def _first_gpu() -> int | None:
-    import torch
+    def _answers(
+        self, images: Iterable[Input], return_errors: bool, options: Mapping[str, object]
+    ) -> Iterator[Any]:
+        # Each is read as it is taken, since a generator may reuse or close what it gave.
+        read = (self._read(image, options) for image in images)
+        while batch := list(islice(read, self._record.batch_size)):
+            with self._turn:
+                if self._loaded is None:
+                    raise ValueError(f"{self.name} is closed. Load it again.")
+                items = [each for each in batch if isinstance(each, Item)]
+                replies = iter(answer_items(self._loaded.pipeline, items))
+            for each in batch:
+                if isinstance(each, Item):
+                    reply = next(replies)
+                    outcome = reply.error or json.loads(reply.body)
+                else:
+                    outcome = each
+                if isinstance(outcome, Exception) and not return_errors:
+                    raise outcome
+                yield outcome
 
-    return 0 if torch.cuda.is_available() else None
+    def _read(self, image: Input, options: Mapping[str, object]) -> Item | RequestError | OSError:
+        try:
+            if isinstance(image, bytes | bytearray | memoryview):
+                return Item(bytes(image), options)
+            if isinstance(image, str | os.PathLike):
+                return Item(read_within(Path(image).expanduser(), self._record.limits), options)
+            if isinstance(image, Image):
+                with decoder_errors(self._record.limits.megapixels):
+                    return Item(_as_file(image), options, is_limited=False)
+        except (RequestError, OSError) as error:
+            return error
+        raise TypeError(
+            f"Expected bytes, a path or a PIL image, not {type(image).__name__}. For an array of "
+            "pixels, use PIL.Image.fromarray."
+        )
+
+
+def _as_file(image: Image) -> bytes:
+    """Uncompressed, so that its colours are read by the one decoder that reads every upload."""
+    upright, file = ImageOps.exif_transpose(image), io.BytesIO()
+    if upright.mode in _PNG_MODES:
+        upright.save(file, "PNG", compress_level=0)
+    elif upright.mode in ("CMYK", "F", "I", "I;16B"):
+        upright.save(file, "TIFF", compression="raw")
+    else:
+        upright.convert("RGBA").save(file, "PNG", compress_level=0)
+    return file.getvalue()

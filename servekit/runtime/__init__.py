@@ -3,7 +3,14 @@
 from PIL.Image import Image
 
 from servekit.runtime.document_handler import DocumentHandler, DocumentOptions
-from servekit.runtime.errors import BadRequest, RequestError, TooLarge, UnsupportedImage
+from servekit.runtime.errors import (
+    BadRequest,
+    CorruptImage,
+    HandlerError,
+    RequestError,
+    TooLarge,
+    UnsupportedImage,
+)
 from servekit.runtime.file_handler import output
 from servekit.runtime.fitting import center_crop
 from servekit.runtime.image_handler import ImageHandler
@@ -16,10 +23,12 @@ from servekit.runtime.types import NDArray
 __all__ = [
     "BadRequest",
     "BaseOptions",
+    "CorruptImage",
     "Counter",
     "DocumentHandler",
     "DocumentOptions",
     "Gauge",
+    "HandlerError",
     "Histogram",
     "Image",
     "ImageHandler",

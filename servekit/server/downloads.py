@@ -15,7 +15,7 @@ from typing import Any
 from servekit.archive import Archive
 from servekit.errors import UserError
 from servekit.project import Project
-from servekit.server.stores import Place, find_place
+from servekit.stores import Place, find_place
 
 # What the file systems call the facts that change with a file's content. Its size need not.
 _VALIDATORS = {"etag", "md5hash", "generation", "mtime", "lastmodified", "last_modified"}

@@ -8,7 +8,7 @@ from servekit.errors import UserError
 from servekit.project import Project
 from servekit.server.downloads import find_archive
 from servekit.server.history import History, ModelHistory
-from servekit.server.stores import read_stores
+from servekit.stores import read_stores
 
 
 class Selection:

@@ -18,8 +18,8 @@ from servekit.project import Project
 from servekit.runtime.record import Hardware
 from servekit.runtime.types import Json
 from servekit.server.access import TOKEN_MINUTES, Access, is_loopback
-from servekit.server.stores import variables_named
 from servekit.server.tls import KeyPair
+from servekit.stores import variables_named
 from servekit.textfiles import read_text
 
 # Each with TorchServe's default.

@@ -1,0 +1,1 @@
+"""`servekit batch`: an archive over stored files."""

@@ -1,0 +1,153 @@
+"""The inputs that a folder, a glob, a list or a URL stands for."""
+
+import glob
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from servekit.errors import UserError
+from servekit.offline.answering import read_within
+from servekit.offline.dataset import IMAGE_SUFFIXES, visible_files
+from servekit.project import Project
+from servekit.runtime.errors import RequestError
+from servekit.runtime.record import Limits
+from servekit.runtime.request import check_size, is_file
+from servekit.stores import Place, find_place
+from servekit.textfiles import read_text
+
+_TAKEN_SUFFIXES = IMAGE_SUFFIXES | {".pdf", ""}  # objects in a bucket often have none
+_LIST_SUFFIXES = (".txt", ".lst", ".list", ".csv", "")
+
+
+class Unreadable(RequestError):
+    """The file is missing, or may not be read."""
+
+
+class StoreFailed(Exception):
+    """It says nothing of the file, so a later run tries it again."""
+
+
+class Source(NamedTuple):
+    name: str  # as the output has it
+    key: str  # the same on every machine, wherever the folder is mounted
+    path: str
+    place: Place | None = None
+
+    def is_in_shard(self, index: int, count: int) -> bool:
+        """By its name, so that new files move no others."""
+        return int.from_bytes(hashlib.sha256(os.fsencode(self.key)).digest()) % count == index
+
+    def read(self, limits: Limits) -> bytes:
+        if self.place is None:
+            try:
+                return read_within(Path(self.path), limits)
+            except (OSError, ValueError) as error:
+                reason = getattr(error, "strerror", error)
+                raise Unreadable(f"Can't read the file: {reason}.") from None
+        try:
+            system, own_path = self.place.open()
+            data: bytes = system.cat_file(self.path or own_path)
+        except Exception as error:  # each library raises its own
+            reason = self.place.explain(error)
+            is_refusal = getattr(error, "status", None) in (400, 401, 403, 410)
+            if is_refusal or isinstance(error, FileNotFoundError | PermissionError):
+                raise Unreadable(f"Can't read the file: {reason}.") from None
+            raise StoreFailed(f"Can't read {self.place.shown}: {reason}.") from None
+        check_size(len(data), limits)
+        return data
+
+
+def identity(name: str) -> str:
+    """The same for `photos/a.jpg`, `./photos/a.jpg` and its full path."""
+    return name if re.match(r"[\w+.-]+:", name) else os.path.abspath(name)  # noqa: PTH100
+
+
+class Listing:
+    def __init__(self, project: Project, written: Sequence[str]) -> None:
+        self._project = project
+        self.skipped = 0  # files of other kinds in a folder
+        unique: dict[str, Source] = {}
+        for each in written:
+            place = find_place(project, each)
+            found = list(self._remote(place) if place else self._local(each))
+            if not found:
+                shown = place.shown if place else each
+                raise UserError(f"{shown} holds or matches no image. Check the path.")
+            for source in found:
+                unique.setdefault(identity(source.name), source)
+        self.sources = list(unique.values())
+
+    def _local(self, written: str) -> Iterator[Source]:
+        path = Path(written).expanduser()
+        if path.is_dir():
+            for file in visible_files(path):
+                if self._takes(file.name):
+                    yield Source(str(file), str(file.relative_to(path)), str(file))
+        elif path.exists() and _is_list(path):
+            yield from self._listed(path)
+        elif path.exists():
+            yield Source(str(path), path.name, str(path))
+        else:
+            root, _ = _split_pattern(str(path))
+            for name in sorted(glob.glob(str(path), recursive=True)):  # noqa: PTH207
+                if not Path(name).is_dir():
+                    yield Source(name, name.removeprefix(root), name)
+
+    def _listed(self, listing: Path) -> Iterator[Source]:
+        for line in read_text(listing).split("\n"):
+            name = re.sub(r"""^(["'])(.*)\1$""", r"\2", line.strip()).strip()
+            if not name or name.startswith("#"):
+                continue
+            try:
+                place = find_place(self._project, name)
+            except UserError:  # such as C:\photos, which then gets its line as a missing file
+                place = None
+            if place:
+                yield Source(name, name, "", place)
+                continue
+            path = os.path.expanduser(name)  # noqa: PTH111 (Path's would raise for ~nobody)
+            if not os.path.lexists(path) and os.path.lexists(listing.parent / path):
+                yield Source(beside := str(listing.parent / path), name, beside)
+            else:
+                yield Source(name, name, path)
+
+    def _remote(self, place: Place) -> Iterator[Source]:
+        system, path = place.open()
+        is_web_file = path.startswith(("http://", "https://")) and not path.endswith("/")
+        root, pattern = (path, "") if is_web_file else _split_pattern(path)
+        try:
+            if not pattern and (is_web_file or system.info(path)["type"] == "file"):
+                yield Source(place.shown, PurePosixPath(place.shown).name, path, place)
+                return
+            found = system.glob(path, detail=True) if pattern else system.find(path, detail=True)
+        except Exception as error:  # each library raises its own
+            raise UserError(f"Can't list {place.shown}: {place.explain(error)}.") from None
+        shown = place.shown.removesuffix(pattern)
+        shown += "" if shown.endswith(("/", ":")) else "/"
+        for name in sorted(name for name, facts in found.items() if facts["type"] != "directory"):
+            key = name.removeprefix(root).lstrip("/")
+            is_hidden = any(part.startswith((".", "__MACOSX")) for part in key.split("/"))
+            if key and not (is_hidden or key.endswith("/")) and (pattern or self._takes(key)):
+                yield Source(shown + key, key, name, place)
+
+    def _takes(self, name: str) -> bool:
+        is_taken = PurePosixPath(name).suffix.lower() in _TAKEN_SUFFIXES
+        self.skipped += not is_taken
+        return is_taken
+
+
+def _is_list(path: Path) -> bool:
+    if not path.is_file():  # a pipe, such as /dev/stdin
+        return True
+    with path.open("rb") as file:
+        return path.suffix.lower() in _LIST_SUFFIXES and not is_file(file.read(2048))
+
+
+def _split_pattern(path: str) -> tuple[str, str]:
+    """The folder that has no wildcard, and the rest."""
+    wildcard = re.search(r"[*?[]", path)
+    cut = path.rfind("/", 0, wildcard.start()) + 1 if wildcard else len(path)
+    return path[:cut], path[cut:]

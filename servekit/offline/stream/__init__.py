@@ -1,0 +1,1 @@
+"""`servekit stream`: an archive on a queue."""

@@ -1,0 +1,47 @@
+"""A consumer's own Prometheus metrics."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, start_http_server
+
+from servekit.errors import UserError
+from servekit.offline.stream.interfaces import Backlog
+
+_OUTCOMES = ("result", "error", "dead")
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._registry = CollectorRegistry()
+        self._messages = self._counter("messages", "Messages answered.", "outcome", _OUTCOMES)
+        self.retries = self._counter("retries", "Retries.", "cause", ("broker", "model", "crash"))
+        self._lag = self._gauge("lag_messages", "Not yet read by the group.")
+        self._pending = self._gauge("pending_messages", "Read by the group, and not answered.")
+        self._held = self._gauge("held_messages", "Read by this consumer, and not answered.")
+
+    def serve(self, host: str, port: int) -> None:
+        try:
+            start_http_server(port, host, self._registry)
+        except OSError as error:
+            raise UserError(
+                f"Can't offer metrics on {host}:{port}: {error.strerror}. Choose another port."
+            ) from None
+
+    def count(self, outcome: str) -> None:
+        self._messages.labels(outcome).inc()
+
+    def note(self, backlog: Backlog, held: int) -> None:
+        self._lag.set(backlog.unread)
+        self._pending.set(backlog.unfinished)
+        self._held.set(held)
+
+    def totals(self) -> dict[str, int]:
+        name, value = "servekit_stream_messages_total", self._registry.get_sample_value
+        return {outcome: int(value(name, {"outcome": outcome}) or 0) for outcome in _OUTCOMES}
+
+    def _counter(self, name: str, meaning: str, label: str, values: tuple[str, ...]) -> Counter:
+        counter = Counter(f"servekit_stream_{name}", meaning, [label], registry=self._registry)
+        for value in values:  # so that Prometheus sees it at zero
+            counter.labels(value)
+        return counter
+
+    def _gauge(self, name: str, meaning: str) -> Gauge:
+        return Gauge(f"servekit_stream_{name}", meaning, registry=self._registry)

@@ -1,0 +1,129 @@
+"""The two ways for a consumer to run the model: this folder's server, or a pool of its own."""
+
+import base64
+import json
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from servekit.errors import UserError
+from servekit.offline.answering import Answer, Item, ModelCrashed
+from servekit.offline.pool import Pool
+from servekit.offline.stream.interfaces import Unavailable
+from servekit.project import Project
+from servekit.runtime.errors import RequestError, TooLarge
+from servekit.runtime.replies import to_json
+from servekit.runtime.request import check_size, is_file
+from servekit.server.client import Refused, Unreachable
+from servekit.server.process import Server
+from servekit.server.readiness import answer_example
+
+_BATCHES_A_WORKER = 2  # one runs while the next fills
+# Replies that the input itself may bring about, every time that it is sent.
+_SIGNS_OF_CRASH = (b"Worker died", b"Prediction failed", b'"OutOfTime"', b'"EngineUnavailable"')
+
+
+class PoolPredictor:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self.calls = _BATCHES_A_WORKER * pool.size
+        self.batch_size = pool.record.batch_size
+
+    def answer(self, items: Sequence[Item]) -> list[Answer]:
+        return self._pool.answer(items)
+
+    def check(self) -> None:
+        """The pool lends no process that has not answered the example."""
+
+
+class ServerPredictor:
+    batch_size = 1  # the server makes the batches
+
+    def __init__(self, project: Project, model: str) -> None:
+        """Raises Unavailable until the server is up."""
+        self._project, self._model = project, model
+        self._server: Server | None = None
+        self._finding = threading.Lock()
+        self._find().model(model)
+        with self._speaking() as server:
+            described = server.client.describe(model)
+        filling = _BATCHES_A_WORKER * len(described["workers"]) * described["batchSize"]
+        self.calls = max(1, min(filling, sum(described["jobQueueStatus"].values())))
+
+    def answer(self, items: Sequence[Item]) -> list[Answer]:
+        return [self._answer(item) for item in items]
+
+    def check(self) -> None:
+        with self._speaking() as server:
+            workers = server.client.describe(self._model)["workers"]
+            if not any(worker["status"] == "READY" for worker in workers):
+                raise Unavailable(f"{self._model} has no worker that is ready.")
+            answer_example(server, self._model)
+
+    def _answer(self, item: Item) -> Answer:
+        with self._speaking() as server:
+            if server.is_stopping():  # or it would never fall idle
+                raise Unreachable("The server is stopping.")
+            try:
+                return Answer(to_json(server.client.predict(self._model, *self._request(item))))
+            except RequestError as error:
+                return Answer.failure(error)
+            except Refused as error:
+                if any(sign in error.body for sign in _SIGNS_OF_CRASH) and error.status >= 500:
+                    raise ModelCrashed(f"The model failed on this every time ({error})") from None
+                if _is_passing(error):
+                    raise
+                return Answer(_as_error(error), is_error=True)
+
+    def _request(self, item: Item) -> tuple[bytes, dict[str, str]]:
+        """A body and a query. The server would take a bare file that starts with { for JSON."""
+        body, query = item.data, {}
+        if self._record is None:
+            query = {name: str(value) for name, value in item.options.items()}
+        else:
+            check_size(len(body), self._record.limits)
+            takes_files = not any(each.signature for each in self._record.networks.values())
+            if takes_files and (item.options or not is_file(body)):
+                body = json.dumps(
+                    {**item.options, "image": base64.b64encode(body).decode()}
+                ).encode()
+        if len(body) > self._most_bytes:  # the server would hang up, as if it were down
+            raise TooLarge("The image is larger than max_request_size in config.properties.")
+        return body, query
+
+    def _find(self) -> Server:
+        with self._finding:
+            if self._server is None:
+                try:
+                    server = Server.running(self._project)
+                    self._most_bytes = server.settings().max_request_size
+                except UserError as error:
+                    raise Unavailable(f"{error} Or give --in-process.") from None
+                served = server.state.models.get(self._model)
+                self._record, self._server = served and served.record, server
+            return self._server
+
+    @contextmanager
+    def _speaking(self) -> Iterator[Server]:
+        try:
+            yield self._find()
+        except (Unreachable, Refused) as error:
+            if getattr(error, "status", None) != 503:
+                self._server = None  # the next may have another port and other keys
+            raise Unavailable(str(error)) from None
+
+
+def _is_passing(error: Refused) -> bool:
+    """The server's condition, and not the model's verdict on the input."""
+    if error.status == 500:
+        return (
+            b'"HandlerError"' not in error.body and b'"InternalServerException"' not in error.body
+        )
+    return error.status in (404, 503, 507) or b"Token Authorization" in error.body
+
+
+def _as_error(error: Refused) -> bytes:
+    with suppress(ValueError):
+        if isinstance(fields := json.loads(error.body), dict):
+            return to_json(fields)
+    return to_json({"code": error.status, "type": "Refused", "message": str(error)})

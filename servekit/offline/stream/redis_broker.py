@@ -1,0 +1,134 @@
+"""Redis Streams, with a consumer group."""
+
+import math
+import secrets
+import socket
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from servekit.errors import UserError
+from servekit.offline.answering import Answer
+from servekit.offline.stream.interfaces import Backlog, Message, Unavailable
+
+_SILENCE_SECONDS = 10
+_CLAIM_EVERY_SECONDS = 1
+# A message that is no longer pending has its answer. The acknowledgement comes last, since Redis
+# does not undo a script that fails.
+_FINISH = """
+local group, receipt = ARGV[1], ARGV[2]
+if #redis.call('XPENDING', KEYS[1], group, receipt, receipt, 1) == 0 then return 0 end
+if #ARGV > 5 then redis.call('XADD', KEYS[3], '*', unpack(ARGV, 6)) end
+redis.call('XADD', KEYS[2], '*', 'id', ARGV[3], ARGV[4], ARGV[5])
+return redis.call('XACK', KEYS[1], group, receipt)
+"""
+
+
+@dataclass(frozen=True)
+class Streams:
+    input: str
+    output: str
+    dead_letters: str
+    group: str
+
+
+class RedisBroker:
+    def __init__(self, url: str, streams: Streams, claim_after: float) -> None:
+        try:
+            self._redis: Any = redis.Redis.from_url(
+                url if "://" in url else f"redis://{url}",
+                protocol=2,
+                socket_timeout=_SILENCE_SECONDS,
+                socket_connect_timeout=_SILENCE_SECONDS,
+                max_connections=2**16,  # each of the consumer's threads takes one
+                retry=Retry(NoBackoff(), 0),  # the consumer backs off
+            )
+        except ValueError:
+            raise UserError(
+                "Write --redis as redis://HOST:PORT/DB, or rediss:// for TLS."
+            ) from None
+        self._streams = streams
+        self._group = streams.input, streams.group
+        self._name = f"{socket.gethostname()}-{secrets.token_hex(4)}"
+        self._claim_after_ms = round(1000 * claim_after)
+        self._finish = self._redis.register_script(_FINISH)
+        self._has_group, self._claim_from, self._claim_at = False, b"0-0", 0.0
+
+    def take(self, most: int, seconds: float) -> list[Message]:
+        with self._speaking():
+            entries = self._claim(most) if time.monotonic() > self._claim_at else []
+            if not entries:
+                new, block = {self._streams.input: ">"}, max(1, round(1000 * seconds))
+                read = self._redis.xreadgroup(self._streams.group, self._name, new, most, block)
+                entries = read[0][1] if read else []
+        return [Message(receipt, fields) for receipt, fields in entries if receipt]
+
+    def keep(self, receipts: Collection[bytes]) -> None:
+        if receipts:
+            with self._speaking():
+                self._redis.xclaim(*self._group, self._name, 0, list(receipts), justid=True)
+
+    def finish(self, message: Message, answer: Answer, is_dead: bool) -> bool:
+        streams, name = self._streams, message.fields.get(b"id", message.receipt)
+        letter = message.fields | {b"id": name, b"error": answer.json} if is_dead else {}
+        arguments = [streams.group, message.receipt, name, answer.key, answer.json]
+        arguments += [each for pair in letter.items() for each in pair]
+        with self._speaking():
+            return bool(
+                self._finish([streams.input, streams.output, streams.dead_letters], arguments)
+            )
+
+    def backlog(self) -> Backlog:
+        with self._speaking():
+            groups = self._redis.xinfo_groups(self._streams.input)
+        own: Any = next((g for g in groups if g["name"] == self._streams.group.encode()), {})
+        # Redis before 7 reports no lag, and none does after a deletion from the stream's middle.
+        return Backlog(math.nan if own.get("lag") is None else own["lag"], own.get("pending", 0))
+
+    def leave(self) -> None:
+        """Removing a consumer would drop what it still holds."""
+        with self._speaking():
+            if not self._redis.xpending_range(*self._group, "-", "+", 1, self._name):
+                self._redis.xgroup_delconsumer(*self._group, self._name)
+
+    def _claim(self, most: int) -> list[Any]:
+        self._claim_from, entries, *_ = self._redis.xautoclaim(
+            *self._group, self._name, self._claim_after_ms, self._claim_from, most
+        )
+        if self._claim_from == b"0-0":  # the whole list has been looked through
+            self._claim_at = time.monotonic() + _CLAIM_EVERY_SECONDS
+        return list(entries)
+
+    def _join(self) -> None:
+        for name in (self._streams.input, self._streams.output, self._streams.dead_letters):
+            if (kind := self._redis.type(name).decode()) not in ("stream", "none"):
+                raise UserError(f"The Redis key {name!r} is a {kind}. Name a stream, or a new key.")
+        try:
+            self._redis.xgroup_create(*self._group, id="0", mkstream=True)
+        except redis.ResponseError as error:
+            if "BUSYGROUP" not in str(error):
+                raise
+        self._has_group = True
+
+    @contextmanager
+    def _speaking(self) -> Iterator[None]:
+        try:
+            if not self._has_group:
+                self._join()
+            yield
+        except (redis.AuthenticationError, redis.exceptions.NoPermissionError) as error:
+            raise UserError(f"Redis refuses: {error} Check the user and password.") from None
+        except redis.RedisError as error:
+            if any(sign in str(error) for sign in ("unknown command", "DB index", "CROSSSLOT")):
+                raise UserError(
+                    f"Redis refuses: {str(error)[:80]}. This needs a database of one Redis server, "
+                    "6.2 or newer."
+                ) from None
+            self._has_group = False  # it may come back empty
+            raise Unavailable(f"Redis: {error}") from None
