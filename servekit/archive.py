@@ -24,6 +24,7 @@ class Archive:
     name: str
     version: str
     record: Record | None  # None for an archive built elsewhere
+    built_as: str | None = None  # its own version, where a deploy gave it another
 
     @classmethod
     def read(cls, path: Path) -> "Archive":
@@ -33,7 +34,8 @@ class Archive:
                 raise ValueError(f"{model['modelName']!r} is not a model's name")
             ours = RECORD_FILE in mar.namelist()
             record = parse_record(mar.read(RECORD_FILE)) if ours else None
-            return cls(path, model["modelName"], str(model.get("modelVersion") or "1.0"), record)
+            version = str(model.get("modelVersion") or "1.0")
+            return cls(path, model["modelName"], version, record, model.get("builtAsVersion"))
 
     def example(self) -> bytes | None:
         if self.record is None:
@@ -64,7 +66,7 @@ class Archive:
     def with_version(self, version: str, path: Path) -> "Archive":
         with _opened(self.path) as mar:
             manifest = json.loads(mar.read(MANIFEST_FILE))
-            manifest["model"]["modelVersion"] = version
+            manifest["model"] |= {"modelVersion": version, "builtAsVersion": self.version}
             changed = {MANIFEST_FILE: json.dumps(manifest)}
             if self.record:
                 fields = json.loads(mar.read(RECORD_FILE)) | {"version": version}

@@ -7,14 +7,16 @@ import pytest
 from hypothesis import settings
 from playwright.sync_api import sync_playwright
 
+from loadtests.redis_server import Broker
 from tests.stub import Stub
-from tests.support import BIN, ROOT, Folder, code_blocks
+from tests.support import BIN, ROOT, Folder, code_blocks, free_port, program
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 # Fails in a different way for each of some colours.
 FRAGILE_HANDLER = """
+import os
 import sys
 import time
 
@@ -32,6 +34,8 @@ class Fragile(ImageHandler):
             raise BadRequest("Too dark \\ud800.")
         if colour == (4, 0, 0):
             time.sleep(0.5)
+        if colour == (9, 0, 0):
+            os._exit(1)
         return center_crop(image, 4)
 
     def predict(self, batch):
@@ -119,6 +123,12 @@ def http(server):
     limits = httpx.Limits(max_connections=None)
     with httpx.Client(base_url=url, trust_env=False, timeout=120, limits=limits) as client:
         yield client
+
+
+@pytest.fixture
+def broker(tmp_path):
+    with Broker(tmp_path / "redis", free_port(), program("redis-server")) as broker:
+        yield broker
 
 
 @pytest.fixture(scope="module")

@@ -39,6 +39,12 @@ def test_an_address_beyond_loopback_turns_the_token_check_on(folder, access, lin
     assert Settings.read(config, access=access).needs_token == needs_token
 
 
+def test_deploys_are_never_open_to_the_network(folder):
+    access = Access({"management": "0.0.0.0"}, declines_token=True, allows_deploy=True)
+    with pytest.raises(UserError, match="could load code"):
+        Settings.read(folder.project.config, access=access)
+
+
 def test_every_command_finds_the_keys_and_the_certificate(built):
     config, port = built.project.config, free_port()
     changes = "disable_token_authorization=false\ntoken_expiration_min=0.01\n"

@@ -126,6 +126,9 @@ def test_a_pod_of_the_image_serves_with_the_shared_token_as_a_user(image, tmp_pa
         return httpx.post(url, content=plain("red"), headers=headers, trust_env=False)
 
     assert not is_ready()
+    (folder.root / ".servekit").mkdir(exist_ok=True)
+    give_to_user(folder.root)
+    folder.root.chmod(0o555)  # as in the pod, where only that folder is a volume
     folder.shell(["sh", script], expect=1, SERVEKIT_TOKEN='"; too short')
     arguments = [each.replace("0.0.0.0", "127.0.0.1") for each in server["args"]]
     with (

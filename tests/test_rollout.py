@@ -58,6 +58,8 @@ def hold_two(folder, pool):
 
 def test_deploys_drain_survive_interruption_and_restart_and_go_back(folder):
     foreign(folder, "one", path="model_store/echo.mar")
+    by_version = 'models={"echo": {"1.0": {"batchSize": 3}}}'
+    folder.write("config.properties", folder.project.config.read_text() + by_version)
     with ThreadPoolExecutor() as pool, folder.serving("--allow-deploy") as server:
         assert "no version before" in folder.run("rollback", "echo", expect=1).stderr
         foreign(folder, "two", path="model_store/echo.mar")  # the only file of the first is gone
@@ -68,21 +70,28 @@ def test_deploys_drain_survive_interruption_and_restart_and_go_back(folder):
             deploy.kill()
         assert ask(folder) == "two"
         assert "still busy" in folder.run("deploy", "echo", "--grace", 1, expect=1).stderr
+        assert "Rolled back" in folder.run("rollback", "echo").stdout  # to one that is still busy
+        assert "still busy" in folder.run("deploy", "echo", "--grace", 1, expect=1).stderr
         hold.unlink()
         assert [each.result() for each in requests] == ["one", "one"]
         assert "already the default" in folder.run("deploy", "echo").stdout
-        assert len(server.client.versions("echo")) == 1
+        assert [each["batchSize"] for each in server.client.versions("echo")] == [3]
 
         mute = foreign(folder, "mute", path="model_store/echo.mar")
         done = folder.run("deploy", mute, "--example", folder.write("try", "try me"), expect=1)
         assert "I load, but I never answer" in done.stderr
         assert "is still serving" in done.stderr
         wait_for(lambda: len(server.process_ids()) == 2)
+        with folder.start("deploy", foreign(folder, "mute", model="other")) as deploy:
+            wait_for(lambda: "other" in server.client.list_models())
+            deploy.kill()
         folder.run("deploy", foreign(folder, "new", model="other"))
+        assert ask(folder, model="other") == "new"
 
     done = folder.run("serve", "echo", "--detach", "--allow-deploy", "--port", free_port())
     assert "served as it was deployed" in done.stderr
     assert (ask(folder), ask(folder, model="other")) == ("two", "new")
+    assert folder.server.client.describe("echo")["batchSize"] == 3
     assert "Rolled back to echo 1.0" in folder.run("rollback", "echo").stdout
     assert ask(folder) == "one"
     assert len(list((folder.project.state / "deployed").glob("*.mar"))) == 2

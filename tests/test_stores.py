@@ -14,6 +14,7 @@ from servekit.server.downloads import find_archive
 from servekit.stores import read_stores
 from tests.s3 import s3_server
 from tests.support import code_blocks, free_port, is_listening, plain, started, wait_for
+from tests.test_batch import lines_of
 from tests.test_rollout import foreign
 
 
@@ -38,6 +39,13 @@ def test_one_server_loads_from_two_s3_accounts_and_then_without_them(folder, zoo
         assert "Can't fetch a:model.mar" in refused.stderr
         assert "very-secret" not in refused.stderr
         assert "variable SECRET_a" in folder.run("serve", expect=1).stderr
+        bucket = s3fs.S3FileSystem(**accounts["b"])
+        bucket.pipe({"models/in/a.png": plain("red"), "models/in/deep/b.png": b"no image"})
+        folder.run("batch", colours, "b:in", "--out", "out.jsonl", "--workers", 1, **variables)
+        assert {name: "result" in line for name, line in lines_of(folder).items()} == {
+            "b:in/a.png": True,
+            "b:in/deep/b.png": False,
+        }
         with folder.serving(**variables) as server:
             assert server.client.predict("colours", plain("red"))["predictions"][0]["index"] == 0
             assert server.client.predict("echo", b"hello") == "one"

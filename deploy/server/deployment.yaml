@@ -18,7 +18,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 60 # more than preStop and --grace together
+      terminationGracePeriodSeconds: 90 # more than preStop and --grace together
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
@@ -58,9 +58,12 @@ spec:
             timeoutSeconds: 60
             failureThreshold: 5
           lifecycle:
-            preStop: # the Service needs some seconds to stop sending
+            preStop: # until the proxy has left port 8000: it may still be receiving an upload
               exec:
-                command: [sleep, "10"]
+                command:
+                  - sh
+                  - -c
+                  - while grep -Eq ':1F40 [0-9A-F:]+ 0[1A]' /proc/net/tcp; do sleep 1; done
           securityContext: &confined
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -88,7 +91,9 @@ spec:
             tcpSocket: {port: http}
             periodSeconds: 5
           lifecycle:
-            preStop: # the image's stop signal is QUIT, on which nginx finishes what it holds
+            # The Service needs some seconds to stop sending. The image's stop signal is then
+            # QUIT, on which nginx finishes what it holds.
+            preStop:
               exec:
                 command: [sleep, "8"]
           securityContext: *confined

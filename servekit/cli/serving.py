@@ -78,11 +78,14 @@ def serve(
     selection = Selection(project, models or [], forget_deploys, warn)
     for archive in selection.archives:
         warn_of_misfits(archive, settings)
-    server = Server.start(project, lambda: selection.commit(allow_deploy), settings, allow_deploy)
+    server = Server.start(project, selection.archives, settings)
     leave_running = False
     try:
         say(f"Starting TorchServe with {', '.join(server.state.models)}")
         wait_until_ready(server)
+        selection.commit(allow_deploy)
+        if allow_deploy:
+            server.open_for_deploys()
         for name in server.state.models:
             print_model(check_model(server, name))
         token = " Requests need the token that `servekit token` prints." * settings.needs_token

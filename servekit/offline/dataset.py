@@ -27,7 +27,7 @@ class Example(NamedTuple):
     classes: frozenset[int]  # empty with no label; several where the model repeats a name
 
 
-def visible_files(folder: Path) -> Iterator[Path]:
+def files_under(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
         yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
@@ -36,7 +36,7 @@ def visible_files(folder: Path) -> Iterator[Path]:
 def image_files(folder: Path, suffixes: frozenset[str] = IMAGE_SUFFIXES) -> list[Path]:
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder.")
-    images = sorted(file for file in visible_files(folder) if file.suffix.lower() in suffixes)
+    images = sorted(file for file in files_under(folder) if file.suffix.lower() in suffixes)
     if not images:
         raise UserError(f"There are no images in {folder}.")
     return images

@@ -10,6 +10,13 @@ from servekit.errors import UserError
 from servekit.runtime.types import Json
 from servekit.server.tls import client_context
 
+_AS_PARAMETER = {
+    "batchSize": "batch_size",
+    "maxBatchDelay": "max_batch_delay",
+    "responseTimeout": "response_timeout",
+    "startupTimeout": "startup_timeout",
+}
+
 
 class Unreachable(UserError):
     """No HTTP reply came."""
@@ -74,9 +81,10 @@ class Client:
         """A description of each."""
         return list(self._send("management", "GET", f"/models/{model}/all", timeout=30).json())
 
-    def register(self, file: str, workers: int) -> None:
+    def register(self, file: str, workers: int, settings: Json) -> None:
         """Returns before the workers load: waiting would stall a thread that serves inference."""
         query = {"url": file, "initial_workers": workers, "synchronous": "false"}
+        query |= {name: settings[key] for key, name in _AS_PARAMETER.items() if key in settings}
         self._send("management", "POST", "/models", params=query)
 
     def set_default(self, model: str, version: str) -> None:

@@ -25,15 +25,22 @@ def drain_version(server: Server, name: str, version: str, seconds: float) -> bo
 
 
 def drain_server(server: Server, seconds: float) -> bool:
-    """Readiness fails from now on. A server that does not answer has nothing to wait for."""
+    """Readiness fails from now on."""
 
     def every_version() -> list[Json]:
         client = server.client
         return [each for name in client.list_models() for each in client.versions(name)]
 
-    with suppress(Unreachable, Refused, FileNotFoundError):
+    deadline = time.monotonic() + seconds
+    with suppress(FileNotFoundError):  # another stop has just ended it
         server.announce_stop()
-        return seconds <= 0 or _drain(server, every_version, seconds)
+    while server.is_alive() and seconds > 0:
+        try:
+            return _drain(server, every_version, deadline - time.monotonic())
+        except (Unreachable, Refused):  # as when a version is removed in the middle of the list
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(_POLL_SECONDS)
     return True
 
 

@@ -65,12 +65,18 @@ class History:
         kept = copy.path.replace(self._path(name, digest))
         return Archive.read(kept), Version(version=version, digest=digest)
 
-    def make_current(self, name: str, version: Version) -> None:
-        model = self.models.setdefault(name, ModelHistory(versions=[], was_added=True))
+    def make_current(self, name: str, version: Version, is_new: bool) -> None:
+        """`is_new` where the server did not have this model."""
+        model = self.models.setdefault(name, ModelHistory(versions=[]))
+        model.was_added |= is_new
         others = [each for each in model.versions if each != version]
         model.versions = [*others, version][-_KEPT_VERSIONS:]
         model.outlasts_restart, model.is_rolling_back = True, False
         self.save()
+
+    def example_file(self, name: str) -> Path:
+        """Where the last --example is kept, for archives that hold none."""
+        return self._folder / f"{name}.example"
 
     def save(self) -> None:
         if self.models or self._file.exists():

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -43,7 +43,7 @@ class State(BaseModel):
     management_url: str
     metrics_url: str
     needs_token: bool
-    allows_deploy: bool = False
+    allows_deploy: bool = False  # set once it is ready
     certificate: Path | None = None
     models: dict[str, Archive]  # the defaults as they were loaded; the files may be rebuilt since
 
@@ -75,15 +75,8 @@ class Server:
         return server
 
     @classmethod
-    def start(
-        cls,
-        project: Project,
-        choose: Callable[[], Sequence[Archive]],
-        settings: Settings,
-        allows_deploy: bool = False,
-    ) -> "Server":
-        """Returns as soon as the JVM exists; readiness.wait_until_ready tells when it works.
-        `choose` is called once it is sure that no other server runs here."""
+    def start(cls, project: Project, archives: Sequence[Archive], settings: Settings) -> "Server":
+        """Returns as soon as the JVM exists; readiness.wait_until_ready tells when it works."""
         with _locked(project):
             if previous := cls.find(project):
                 if previous.is_alive():
@@ -93,7 +86,6 @@ class Server:
                     )
                 previous._clear_up()
             settings.check_ports()
-            archives = choose()
             for archive in archives:
                 _check_manageable(archive.name, settings.needs_token)
             temp = _new_temp_folder(project)
@@ -110,7 +102,6 @@ class Server:
                 management_url=settings.url("management"),
                 metrics_url=settings.url("metrics"),
                 needs_token=settings.needs_token,
-                allows_deploy=allows_deploy,
                 certificate=settings.key_pair and Path(settings.properties["certificate_file"]),
                 models={archive.name: archive for archive in archives},
             )
@@ -164,6 +155,12 @@ class Server:
             self.state.models[archive.name] = archive
             _save(self.project, self.state)
 
+    def open_for_deploys(self) -> None:
+        with _locked(self.project):
+            self.state.allows_deploy = True
+            if self.is_alive():
+                _save(self.project, self.state)
+
     def announce_stop(self) -> None:
         (self.state.temp / "stopping").touch()
 
@@ -212,7 +209,8 @@ class Server:
         shutil.rmtree(self.state.temp, ignore_errors=True)
         current = self.find(self.project)
         if current and current.state.pid == self.state.pid:
-            _key_file(self.project).unlink(missing_ok=True)
+            if self.state.needs_token:  # otherwise the folder may be read-only, as in a pod
+                _key_file(self.project).unlink(missing_ok=True)
             _state_file(self.project).unlink()
 
     def _processes(self) -> list[psutil.Process]:
@@ -237,6 +235,7 @@ def _spawn(project: Project, archives: Sequence[Archive], settings: Settings, te
         settings.properties |= {"certificate_file": str(certificate), "private_key_file": str(key)}
         settings.properties.pop("keystore", None)  # it would outrank them
     settings.properties.setdefault("model_metrics_auto_detect", "true")
+    settings.follow_renamed(archives)
     settings.resolve_auto_workers(archives, settings.machine())
     settings.write(config := temp / "config.properties")
     command = java_command(settings, config, store, temp)

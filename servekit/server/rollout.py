@@ -17,6 +17,7 @@ from servekit.server.history import History
 from servekit.server.logs import Logs
 from servekit.server.process import Server
 from servekit.server.readiness import failure, wait_for_workers
+from servekit.textfiles import replace_file
 
 _MOST_WARM_UP_REQUESTS = 64
 # An old version gets no new requests but those that name it, so this is seldom reached.
@@ -35,8 +36,17 @@ class Rollout:
             # Before the archive is read: one that is cut short must not be loaded at a restart.
             self._pin(history, source.stem)
             archive, version = history.keep(source)
-            self._pin(history, archive.name)
-            self._switch(archive, example, lambda: history.make_current(archive.name, version))
+            self._pin(history, name := archive.name)
+            is_known = name in history.models and version in history.models[name].versions
+            is_new, kept = name not in self._server.state.models, history.example_file(name)
+            earlier = kept.read_bytes() if kept.exists() and not archive.record else None
+
+            def record() -> None:
+                history.make_current(name, version, is_new)
+                if example:
+                    replace_file(kept, example)
+
+            self._switch(archive, example or earlier, is_known, record)
             return archive
 
     def roll_back(self, name: str) -> Archive:
@@ -55,36 +65,50 @@ class Rollout:
                 model.versions, model.is_rolling_back = versions, True
                 history.save()
 
-            self._switch(archive := history.archive(name, versions[-1]), None, record)
+            self._switch(archive := history.archive(name, versions[-1]), None, True, record)
             model.is_rolling_back = False
             history.save()
             return archive
 
-    def _switch(self, archive: Archive, example: bytes | None, record: Callable[[], None]) -> None:
+    def _switch(
+        self, archive: Archive, example: bytes | None, is_known: bool, record: Callable[[], None]
+    ) -> None:
+        """`is_known` where it has served before, so a loaded copy of it can be used again."""
         name, version = archive.name, archive.version
         self._server.check_manageable(name)
-        self._retire_all_but_default(name)
-        if self._default_version(name) == version:
+        self._retire_others(name, sparing=version if is_known else None)
+        default = self._default_version(name)
+        if default and name not in self._server.state.models and not is_known:
+            # A model's first version is its default at once, and a killed deploy left it untried.
+            self._retire(name, default)
+            default = None
+        if default == version:
             self._say(f"{name} {version} is already the default")
         else:
             self._load(archive, example or archive.example())
         record()
         self._client.set_default(name, version)
         self._server.note_default(archive)
-        self._retire_all_but_default(name)
+        self._retire_others(name)
 
     def _load(self, archive: Archive, example: bytes | None) -> None:
         name, version = archive.name, archive.version
         old, logs = self._default_version(name), self._server.logs.from_now()
+        is_loaded = version in self._versions(name)
         self._say(f"Loading {name} {version}")
         try:
-            workers = self._server.settings().workers_for(archive)
-            self._client.register(self._server.offer(archive), workers)
+            if not is_loaded:
+                settings = self._server.settings()
+                # TorchServe looks these up by version, so it misses those of a renamed archive.
+                own = settings.of_archive(archive) if archive.built_as else {}
+                file = self._server.offer(archive)
+                self._client.register(file, settings.workers_for(archive), own)
             wait_for_workers(self._server, archive, logs)
             self._warm(archive, example, logs)
         except BaseException as error:
-            with suppress(UserError):  # it may never have been registered
-                self._client.unregister(name, version)
+            if not is_loaded:  # else clients may be using it
+                with suppress(UserError):  # it may never have been registered
+                    self._client.unregister(name, version)
             if isinstance(error, UserError):
                 still = f" {old} is still serving." if old and self._server.is_alive() else ""
                 raise UserError(f"{error}\n{name} {version} was not deployed.{still}") from None
@@ -107,19 +131,24 @@ class Rollout:
         except (Refused, Unreachable) as error:
             raise failure(logs, f"It failed its example request with {error}", archive) from None
 
-    def _retire_all_but_default(self, name: str) -> None:
+    def _retire_others(self, name: str, sparing: str | None = None) -> None:
+        for version in self._versions(name) - {self._default_version(name), sparing}:
+            self._retire(name, version)
+
+    def _retire(self, name: str, version: str) -> None:
         """TorchServe's unregister kills what is running, and leaves what is queued unanswered."""
-        if (default := self._default_version(name)) is None:
-            return
-        for version in {each["modelVersion"] for each in self._client.versions(name)} - {default}:
-            self._say(f"Draining {name} {version}")
-            if not drain_version(self._server, name, version, self._drain_seconds):
-                raise UserError(
-                    f"{name} {default} is the default, but {version} is still busy after "
-                    f"{self._drain_seconds:g} s, so it stays loaded. Stop the clients that ask for "
-                    "that version, or raise --grace, and run this again."
-                )
-            self._client.unregister(name, version)
+        self._say(f"Draining {name} {version}")
+        if not drain_version(self._server, name, version, self._drain_seconds):
+            raise UserError(
+                f"{name} {self._default_version(name)} is the default, but {version} is still busy "
+                f"after {self._drain_seconds:g} s, so it stays loaded. Stop the clients that ask "
+                "for that version, or raise --grace, and run this again."
+            )
+        self._client.unregister(name, version)
+
+    def _versions(self, name: str) -> set[str]:
+        described = self._client.versions(name) if self._default_version(name) else []
+        return {each["modelVersion"] for each in described}
 
     def _default_version(self, name: str) -> str | None:
         try:
@@ -139,8 +168,8 @@ class Rollout:
     def _alone(self) -> Iterator[History]:
         if not self._server.state.allows_deploy:
             raise UserError(
-                "This server takes no deploys. Stop it, and start it with `servekit serve "
-                "--allow-deploy`."
+                "This server takes no deploys: it is still starting, or needs a restart with "
+                "`servekit serve --allow-deploy`."
             )
         if self._server.is_stopping():
             raise UserError("The server is stopping. Start it again first.")

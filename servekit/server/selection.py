@@ -30,8 +30,10 @@ class Selection:
         }
         deployed = self._history.models
         found: dict[str, Archive] = {}
-        for archive in map(self._read, models or self._everything()):
-            if (other := found.setdefault(archive.name, archive)).path != archive.path:
+        read = [self._read(model, is_named=bool(models)) for model in models or self._everything()]
+        for archive in filter(None, read):
+            other = found.setdefault(archive.name, archive)
+            if other.path != archive.path and archive.name not in deployed:
                 raise UserError(
                     f"{other.path} and {archive.path} both hold {archive.name}. Serve one."
                 )
@@ -42,33 +44,39 @@ class Selection:
             raise UserError(f"There are no archives in {project.store}/. Run `servekit archive`.")
         self.archives = list(found.values())
 
-    def commit(self, allows_deploy: bool) -> list[Archive]:
-        """Call it only once no other server runs here. Returns the archives to load."""
-        history, archives = self._history, []
+    def commit(self, allows_deploy: bool) -> None:
+        """Call it once the server is ready: a start that fails must forget nothing."""
+        history = self._history
         for archive in self.archives:
             if archive.name in history.models:
                 history.models[archive.name].is_rolling_back = False
             elif allows_deploy:  # its file may be rebuilt before a rollback needs it
-                archive, version = history.keep(archive.path)
+                kept, version = history.keep(archive.path)
+                if (kept.built_as or kept.version) != archive.version:
+                    raise UserError(f"{archive.path} changed while it was loading. Start again.")
                 history.models[archive.name] = ModelHistory(versions=[version])
-            archives.append(archive)
         history.save()
         history.remove_unlisted_copies()
-        return archives
 
     def _everything(self) -> list[str]:
         stores = read_stores(self._project)
         listed = [f"{name}:{each}" for name, store in stores.items() for each in store.archives]
         return [*map(str, self._project.archive_paths()), *listed]
 
-    def _read(self, model: str) -> Archive:
+    def _read(self, model: str, is_named: bool) -> Archive | None:
         try:
             return Archive.read(find_archive(self._project, model, self._warn, may_be_stale=True))
-        except UserError:
+        except UserError as error:
+            deployed = self._history.models
             name = Path(model.partition("#")[0].rpartition(":")[2]).name.removesuffix(".mar")
-            if name not in self._history.models:
+            if name in deployed:
+                if model != name:  # else there never was a file of that name
+                    self._warn(f"{error} Serving {name} as it was deployed.")
+                return self._deployed(name, None)
+            if is_named or not deployed or not Path(model).is_file():
                 raise
-        return self._deployed(name, None)
+            self._warn(f"{error} It is left out.")  # as what a failed deploy left behind
+            return None
 
     def _deployed(self, name: str, named: Archive | None) -> Archive:
         current = self._history.models[name].versions[-1]

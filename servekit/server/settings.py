@@ -87,6 +87,11 @@ class Settings:
         hosts += [properties.get(f"{each}_address", "127.0.0.1") for each in _GRPC_LISTENERS]
         is_exposed = not all(map(is_loopback, hosts))
         if access.declines_token:
+            if access.allows_deploy and not is_loopback(self.address("management")[0]):
+                raise UserError(
+                    "With --allow-deploy and --no-token, anyone who reaches the management address "
+                    "could load code. Keep that address on loopback, or keep the token."
+                )
             properties["disable_token_authorization"] = "true"
             if is_exposed:
                 self.warnings.append("With --no-token, anyone who can reach the server may use it.")
@@ -184,10 +189,22 @@ class Settings:
                 f'{self.path}: write models as JSON: {{"NAME": {{"1.0": {{"batchSize": 4}}}}}}.'
             ) from None
 
+    def of_archive(self, archive: Archive) -> Json:
+        """Its part of `models`."""
+        versions = self.per_model().get(archive.name, {})
+        return dict(versions.get(archive.version) or versions.get(archive.built_as) or {})
+
+    def follow_renamed(self, archives: Sequence[Archive]) -> None:
+        for archive in archives:
+            if archive.built_as and (own := self.of_archive(archive)):
+                models = self.per_model()
+                models[archive.name][archive.version] = own
+                self.properties["models"] = json.dumps(models)
+
     def workers_for(self, archive: Archive, machine: Hardware | None = None) -> int:
         """Unless the archive holds a count, which TorchServe puts first."""
         machine, record = machine or self.machine(), archive.record
-        own = self.per_model().get(archive.name, {}).get(archive.version, {}).get("minWorkers")
+        own = self.of_archive(archive).get("minWorkers")
         if configured := own or self.number("default_workers_per_model", 0):
             return int(configured)
         # An archive from before that key sizes its threads by TorchServe's rule.

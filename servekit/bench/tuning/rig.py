@@ -155,7 +155,7 @@ class Rig:
         settings.environment |= self._environment
         if archive.record is None:
             settings.environment["OMP_NUM_THREADS"] = str(candidate.threads)
-        server = Server.start(project, lambda: [archive], settings)
+        server = Server.start(project, [archive], settings)
         # If memory runs out, the kernel ends this server and not the user's. Workers inherit it.
         with suppress(OSError):
             Path(f"/proc/{server.state.pid}/oom_score_adj").write_text("1000")

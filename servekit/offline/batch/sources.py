@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from servekit.errors import UserError
 from servekit.offline.answering import read_within
-from servekit.offline.dataset import IMAGE_SUFFIXES, visible_files
+from servekit.offline.dataset import IMAGE_SUFFIXES, files_under
 from servekit.project import Project
 from servekit.runtime.errors import RequestError
 from servekit.runtime.record import Limits
@@ -83,7 +83,7 @@ class Listing:
     def _local(self, written: str) -> Iterator[Source]:
         path = Path(written).expanduser()
         if path.is_dir():
-            for file in visible_files(path):
+            for file in files_under(path):
                 if self._takes(file.name):
                     yield Source(str(file), str(file.relative_to(path)), str(file))
         elif path.exists() and _is_list(path):
