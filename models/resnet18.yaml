@@ -10,4 +10,4 @@ options:
 workers: auto # one a core, counted where the archive is served
 batchSize: 4
 maxBatchDelay: 2 # ms
-jobQueueSize: 256 # more waiting requests than this get a 503
+jobQueueSize: 192 # more waiting requests than this get a 503

@@ -23,7 +23,7 @@ from loadtests.redis_server import Broker
 from servekit.bench import targets
 from servekit.bench.generator import generate
 from servekit.bench.plan import TIMEOUT_SECONDS, Load, Plan
-from servekit.bench.stats import Interval, mean_interval, ratio_interval
+from servekit.bench.stats import Interval, mean_interval, paired_ratio
 from servekit.offline.dataset import image_files
 from servekit.server.memory import memory_mib
 
@@ -94,7 +94,7 @@ def speed(images: Path, model: str, temp: Path) -> None:
             for name in random.sample(list(ways), len(ways)):
                 rates[name].append(ways[name](model, folder))
     for name, each in rates.items():
-        ratio = shown(ratio_interval(each, rates["served"]), 2)
+        ratio = shown(paired_ratio(each, rates["served"]), 2)
         print(f"{name:<7} {shown(mean_interval(each), 1)} images/s, {ratio} of served")
 
 
