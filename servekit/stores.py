@@ -20,6 +20,10 @@ _STORE_NAME = r"[A-Za-z][\w-]*"
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 _EXTRAS |= dict.fromkeys(("az", "abfs", "abfss"), "azure")
 _NOT_SECRET = re.compile(r"endpoint_url|region_name|project|account_name")
+_CREDENTIAL = re.compile(
+    r"AWS_(?!(DEFAULT_)?REGION$).*|AZURE_.*|FSSPEC_.*|GOOGLE_APPLICATION_CREDENTIALS"
+    r"|SERVEKIT_(.*TOKEN|REDIS)"
+)
 _SILENCE_SECONDS = 30
 
 
@@ -114,9 +118,10 @@ def read_stores(project: Project) -> dict[str, Store]:
     return stores
 
 
-def variables_named(project: Project) -> set[str]:
-    path = project.stores
-    return set(_VARIABLE.findall(read_text(path))) if path.exists() else set()
+def environment_for_handlers(project: Project) -> dict[str, str]:
+    """Ours, without the credentials."""
+    named = _VARIABLE.findall(read_text(project.stores)) if project.stores.exists() else []
+    return {k: v for k, v in os.environ.items() if not (k in named or _CREDENTIAL.fullmatch(k))}
 
 
 def find_place(project: Project, written: str) -> Place | None:

@@ -76,13 +76,16 @@ def test_folders_globs_lists_and_urls(tmp_path, monkeypatch):
     for name in [*names, "in/.hidden.png"]:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_bytes(plain("red"))
+    (tmp_path / "in/sub/loop").symlink_to("..")
     listed = '\ufeffin/a.JPG \r\n\r\n# a comment\r\n"sub/b c.png"\r\n./in/a.JPG\r\n'
     (tmp_path / "in/list.txt").write_text(listed)
 
     def found(*written):
         return [source.name for source in Listing(Project(), written).sources]
 
-    assert found("in") == found("in/**/*.??[gG]") == found("in/list.txt") == found(*names) == names
+    assert found("in") == names
+    (tmp_path / "in/sub/loop").unlink()
+    assert found("in/**/*.??[gG]") == found("in/list.txt") == found(*names) == names
     for url in (f"file://{tmp_path}/in", f"file://{tmp_path}/in/**/*.*[gG]"):
         assert found(url) == [f"file://{tmp_path}/{name}" for name in names]
     with pytest.raises(UserError, match="no image"):

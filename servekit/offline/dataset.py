@@ -28,7 +28,17 @@ class Example(NamedTuple):
 
 
 def files_under(folder: Path) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder, followlinks=True):
+    def refuse(error: OSError) -> None:
+        raise UserError(
+            f"Can't read {error.filename}: {error.strerror}. Allow it, or move it away."
+        )
+
+    for parent, folders, names in os.walk(folder, followlinks=True, onerror=refuse):
+        here = Path(parent)
+        above = here.parents[: len(here.parts) - len(folder.parts)]
+        if any(map(here.samefile, above)):  # a link back up
+            folders.clear()
+            continue
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
         yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
 

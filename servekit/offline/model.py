@@ -59,7 +59,7 @@ class Model:
     ) -> Iterator[Any]:
         """Each one's reply, in order, taking a batch of `images` at a time. An error is raised in
         its input's turn, or with `return_errors` stands in the reply's place."""
-        if isinstance(images, Input):
+        if isinstance(images, bytes | bytearray | memoryview | str | os.PathLike | Image):
             raise TypeError("predict_many takes an iterable of images. For one, use predict.")
         return self._answers(images, return_errors, options)
 

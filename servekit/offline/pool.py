@@ -1,7 +1,6 @@
 """An archive on every core with no server, in processes whose crash costs only their batch."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -18,7 +17,9 @@ from servekit.errors import UserError
 from servekit.hardware import this_machine
 from servekit.offline.answering import Answer, Item, ModelCrashed
 from servekit.offline.loaded import count_gpus, own_record
+from servekit.project import Project
 from servekit.runtime.record import EXAMPLE_FILE
+from servekit.stores import environment_for_handlers
 
 _LOAD_SECONDS = 3600
 
@@ -31,7 +32,7 @@ class _Worker:
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-Pm", "servekit.offline.pool_worker", *arguments],
-                env={"OMP_NUM_THREADS": "1"} | dict(os.environ),
+                env={"OMP_NUM_THREADS": "1"} | environment_for_handlers(Project()),
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 start_new_session=True,  # Ctrl-C is for the parent

@@ -10,6 +10,7 @@ import torch
 
 from servekit.offline.answering import Answer, answer_items
 from servekit.runtime.allocator import keep_freed_memory
+from servekit.runtime.errors import EngineUnavailable
 from servekit.runtime.loader import assemble, networks_for_worker, read_record, threads_for
 from servekit.runtime.pipeline import Pipeline
 from servekit.runtime.record import EXAMPLE_FILE
@@ -36,6 +37,8 @@ def main(socket: str, folder: str, workers: str, gpu: str) -> None:
         parent.send(None)
         while True:
             replies = answer_items(pipeline, parent.recv())
+            if any(isinstance(reply.error, EngineUnavailable) for reply in replies):
+                return  # a crash like any other, whose batch the parent tries again
             parent.send([Answer(reply.body, reply.error is not None) for reply in replies])
     except (EOFError, OSError):  # the parent was killed, and could not clear up
         shutil.rmtree(folder, ignore_errors=True)

@@ -14,7 +14,7 @@ from servekit.runtime.pdf import is_pdf
 from servekit.runtime.record import Limits
 from servekit.runtime.wording import quote
 
-_FILE_FIELDS = ("body", "data", "file", "image", "images")
+FILE_FIELDS = ("body", "data", "file", "image", "images")
 _IMAGE_KEY = re.compile(rb'"images?"\s*:')
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 _URL_SAFE_TO_STANDARD = bytes.maketrans(b"-_", b"+/")
@@ -52,7 +52,7 @@ def parse_request(
             request.options[part.name] = part.value.decode(errors="replace")
         elif part.name == "body" and _is_json(part.value, content_type):
             encoded += _read_json(part.value, request)
-        elif part.name in _FILE_FIELDS or part.content_type or is_file(part.value):
+        elif part.name in FILE_FIELDS or part.content_type or is_file(part.value):
             request.wants_list |= part.name == "images"
             if part.value.startswith(b"data:"):
                 encoded.append(part.value.decode(errors="replace"))
@@ -78,7 +78,7 @@ def header_options(headers: Mapping[str, str], names: Collection[str]) -> dict[s
 
 def v2_body(parts: Sequence[Part], is_sure: bool) -> bytes | None:
     """The body, if this is a request of the v2 protocol. Over gRPC it has a name such as `data`."""
-    body = next((part.value for part in parts if part.name in _FILE_FIELDS), b"")
+    body = next((part.value for part in parts if part.name in FILE_FIELDS), b"")
     if is_sure:
         return body
     if not (_is_json(body, "") and (b'"inputs"' in body or b'"outputs"' in body)):

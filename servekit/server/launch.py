@@ -11,18 +11,14 @@ import sys
 from pathlib import Path
 
 from servekit.errors import UserError
+from servekit.project import Project
 from servekit.runtime.cores import available_cores
 from servekit.server.settings import Settings
+from servekit.stores import environment_for_handlers
 
-# Workers inherit the JVM's environment.
-_WITHHELD = re.compile(
-    # What the stores' libraries take credentials from, and another server's tokens.
-    r"AWS_(?!(DEFAULT_)?REGION$).*|AZURE_.*|FSSPEC_.*|GOOGLE_APPLICATION_CREDENTIALS"
-    r"|SERVEKIT_.*TOKEN"
-    # What would outrank our config.
-    r"|TS_(CONFIG_FILE|.*_ADDRESS|DISABLE_TOKEN_AUTHORIZATION|ENABLE_MODEL_API)"
+_OUTRANKS_CONFIG = re.compile(
+    r"TS_(CONFIG_FILE|.*_ADDRESS|DISABLE_TOKEN_AUTHORIZATION|ENABLE_MODEL_API)"
 )
-
 # Netty then counts its own buffers, and refuses at once. The JDK first sleeps on the event loop.
 _COUNT_BUFFERS = (
     "-Dio.netty.tryReflectionSetAccessible=true",
@@ -73,11 +69,8 @@ def java_command(settings: Settings, config: Path, store: Path, temp: Path) -> l
 
 
 def java_environment(settings: Settings, temp: Path, logs: Path) -> dict[str, str]:
-    inherited = {
-        key: value
-        for key, value in os.environ.items()
-        if not (_WITHHELD.fullmatch(key) or key in settings.withheld_variables)
-    }
+    offered = environment_for_handlers(Project(settings.path.parent))  # workers inherit it
+    inherited = {key: text for key, text in offered.items() if not _OUTRANKS_CONFIG.fullmatch(key)}
     # Engines are given their thread count. This keeps other libraries, and foreign archives,
     # from starting a thread a core in every worker.
     defaults = {"OMP_NUM_THREADS": "1"}

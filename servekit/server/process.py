@@ -110,9 +110,13 @@ class Server:
 
     @cached_property
     def client(self) -> Client:
+        return self.new_client(batches=1)
+
+    def new_client(self, batches: int) -> Client:
+        """One that waits for as long as that many of the slowest batches may take."""
         records = [each.record for each in self.state.models.values() if each.record]
         slowest = max([_DEFAULT_RESPONSE_TIMEOUT, *(each.response_timeout for each in records)])
-        state, timeout = self.state, slowest + _QUEUE_SECONDS
+        state, timeout = self.state, batches * slowest + _QUEUE_SECONDS
         urls = state.inference_url, state.management_url
         return Client(*urls, self.token, timeout, state.metrics_url, state.certificate)
 

@@ -14,12 +14,10 @@ import javaproperties
 from servekit.archive import Archive
 from servekit.errors import UserError
 from servekit.hardware import this_machine
-from servekit.project import Project
 from servekit.runtime.record import Hardware
 from servekit.runtime.types import Json
 from servekit.server.access import TOKEN_MINUTES, Access, is_loopback
 from servekit.server.tls import KeyPair
-from servekit.stores import variables_named
 from servekit.textfiles import read_text
 
 # Each with TorchServe's default.
@@ -33,7 +31,6 @@ class Settings:
     path: Path
     properties: dict[str, str]
     environment: dict[str, str] = field(default_factory=dict)  # set over the inherited one
-    withheld_variables: set[str] = field(default_factory=set)
     key_pair: KeyPair | None = None
     warnings: list[str] = field(default_factory=list)
 
@@ -50,7 +47,6 @@ class Settings:
             raise UserError(f"{path}: {error}. Write a backslash as two.") from None
         # Java would keep trailing spaces, and fail on them.
         settings = cls(path, {key: value.strip() for key, value in properties.items()})
-        settings.withheld_variables = variables_named(Project(path.parent))
         settings._place_listeners(port, access or Access())
         settings._guard(access or Access())
         return settings

@@ -1,5 +1,6 @@
 """The inputs that a folder, a glob, a list or a URL stands for."""
 
+import errno
 import glob
 import hashlib
 import os
@@ -20,6 +21,8 @@ from servekit.textfiles import read_text
 
 _TAKEN_SUFFIXES = IMAGE_SUFFIXES | {".pdf", ""}  # objects in a bucket often have none
 _LIST_SUFFIXES = (".txt", ".lst", ".list", ".csv", "")
+_MOUNT_FAILURES = (errno.ESTALE, errno.ENOTCONN, errno.ETIMEDOUT, errno.EHOSTDOWN)
+_WEB = ("http://", "https://")
 
 
 class Unreadable(RequestError):
@@ -35,6 +38,7 @@ class Source(NamedTuple):
     key: str  # the same on every machine, wherever the folder is mounted
     path: str
     place: Place | None = None
+    size: int = 0  # where a store's listing gave it
 
     def is_in_shard(self, index: int, count: int) -> bool:
         """By its name, so that new files move no others."""
@@ -46,18 +50,19 @@ class Source(NamedTuple):
                 return read_within(Path(self.path), limits)
             except (OSError, ValueError) as error:
                 reason = getattr(error, "strerror", error)
+                if getattr(error, "errno", None) in _MOUNT_FAILURES:
+                    raise StoreFailed(f"Can't read {self.name}: {reason}.") from None
                 raise Unreadable(f"Can't read the file: {reason}.") from None
+        check_size(self.size, limits)
         try:
             system, own_path = self.place.open()
-            data: bytes = system.cat_file(self.path or own_path)
+            return bytes(system.cat_file(self.path or own_path))
         except Exception as error:  # each library raises its own
             reason = self.place.explain(error)
-            is_refusal = getattr(error, "status", None) in (400, 401, 403, 410)
-            if is_refusal or isinstance(error, FileNotFoundError | PermissionError):
+            # A dead link is a bad input. A store's refusal may only mean that a key has expired.
+            if isinstance(error, FileNotFoundError) or self.name.startswith(_WEB):
                 raise Unreadable(f"Can't read the file: {reason}.") from None
-            raise StoreFailed(f"Can't read {self.place.shown}: {reason}.") from None
-        check_size(len(data), limits)
-        return data
+            raise StoreFailed(f"Can't read {self.name}: {reason}.") from None
 
 
 def identity(name: str) -> str:
@@ -106,7 +111,7 @@ class Listing:
             except UserError:  # such as C:\photos, which then gets its line as a missing file
                 place = None
             if place:
-                yield Source(name, name, "", place)
+                yield Source(_name_of(place), place.shown, "", place)
                 continue
             path = os.path.expanduser(name)  # noqa: PTH111 (Path's would raise for ~nobody)
             if not os.path.lexists(path) and os.path.lexists(listing.parent / path):
@@ -116,11 +121,11 @@ class Listing:
 
     def _remote(self, place: Place) -> Iterator[Source]:
         system, path = place.open()
-        is_web_file = path.startswith(("http://", "https://")) and not path.endswith("/")
+        is_web_file = path.startswith(_WEB) and not path.endswith("/")
         root, pattern = (path, "") if is_web_file else _split_pattern(path)
         try:
             if not pattern and (is_web_file or system.info(path)["type"] == "file"):
-                yield Source(place.shown, PurePosixPath(place.shown).name, path, place)
+                yield Source(_name_of(place), PurePosixPath(place.shown).name, path, place)
                 return
             found = system.glob(path, detail=True) if pattern else system.find(path, detail=True)
         except Exception as error:  # each library raises its own
@@ -131,12 +136,18 @@ class Listing:
             key = name.removeprefix(root).lstrip("/")
             is_hidden = any(part.startswith((".", "__MACOSX")) for part in key.split("/"))
             if key and not (is_hidden or key.endswith("/")) and (pattern or self._takes(key)):
-                yield Source(shown + key, key, name, place)
+                yield Source(shown + key, key, name, place, found[name].get("size") or 0)
 
     def _takes(self, name: str) -> bool:
         is_taken = PurePosixPath(name).suffix.lower() in _TAKEN_SUFFIXES
         self.skipped += not is_taken
         return is_taken
+
+
+def _name_of(place: Place) -> str:
+    """A URL's query may be a signature, and may be all that tells it from the next one."""
+    query = place.url.partition("?")[2] if place.shown.startswith(_WEB) else ""
+    return place.shown + f"?{hashlib.sha256(query.encode()).hexdigest()[:12]}" * bool(query)
 
 
 def _is_list(path: Path) -> bool:

@@ -100,7 +100,7 @@ class Consumer:
         try:
             with self._turns.shared():
                 items = [item for _, item in readable]
-                answers = self._patiently("model", lambda: self._predictor.answer(items))
+                answers = self._patiently("model", lambda: self._predict(items))
         except ModelCrashed:
             for message, item in readable:
                 self._finish(message, *self._answer_alone(item))
@@ -115,7 +115,7 @@ class Consumer:
             self._predictor.check()
             # Another consumer may be waiting to try the real cause, and must not share our batch.
             time.sleep(random.uniform(0, _TICK_SECONDS))
-            return self._predictor.answer([item])[0]
+            return self._predict([item])[0]
 
         for _ in range(_LONE_TRIES):
             self._metrics.retries.labels("crash").inc()
@@ -125,6 +125,13 @@ class Consumer:
             except ModelCrashed as error:
                 failure = Answer.failure(error)
         return failure, True
+
+    def _predict(self, items: list[Item]) -> list[Answer]:
+        try:
+            return self._predictor.answer(items)
+        except (ValueError, TypeError, RecursionError) as error:
+            # Or this message would end each consumer that claimed it.
+            raise ModelCrashed(f"The message can't be sent: {type(error).__name__}.") from None
 
     def _finish(self, message: Message, answer: Answer, is_dead: bool = False) -> None:
         if self._patiently("broker", lambda: self._broker.finish(message, answer, is_dead)):

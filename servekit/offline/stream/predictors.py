@@ -5,6 +5,7 @@ import json
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from urllib.parse import urlencode
 
 from servekit.errors import UserError
 from servekit.offline.answering import Answer, Item, ModelCrashed
@@ -13,14 +14,15 @@ from servekit.offline.stream.interfaces import Unavailable
 from servekit.project import Project
 from servekit.runtime.errors import RequestError, TooLarge
 from servekit.runtime.replies import to_json
-from servekit.runtime.request import check_size, is_file
+from servekit.runtime.request import FILE_FIELDS, check_size, is_file
 from servekit.server.client import Refused, Unreachable
 from servekit.server.process import Server
 from servekit.server.readiness import answer_example
 
 _BATCHES_A_WORKER = 2  # one runs while the next fills
-# Replies that the input itself may bring about, every time that it is sent.
-_SIGNS_OF_CRASH = (b"Worker died", b"Prediction failed", b'"OutOfTime"', b'"EngineUnavailable"')
+_MAX_QUERY = 2000  # the server's request line ends at 4096
+# Errors that the input itself may bring about each time. The first is a whole batch's failure.
+_SIGNS_OF_CRASH = (b'"InternalServerException"', b'"OutOfTime"', b'"EngineUnavailable"')
 
 
 class PoolPredictor:
@@ -65,28 +67,32 @@ class ServerPredictor:
             if server.is_stopping():  # or it would never fall idle
                 raise Unreachable("The server is stopping.")
             try:
-                return Answer(to_json(server.client.predict(self._model, *self._request(item))))
+                reply = self._client.predict(self._model, *self._request(item))
             except RequestError as error:
                 return Answer.failure(error)
             except Refused as error:
-                if any(sign in error.body for sign in _SIGNS_OF_CRASH) and error.status >= 500:
+                if error.status >= 500 and any(sign in error.body for sign in _SIGNS_OF_CRASH):
                     raise ModelCrashed(f"The model failed on this every time ({error})") from None
-                if _is_passing(error):
+                if _is_about_the_server(error):
                     raise
                 return Answer(_as_error(error), is_error=True)
+        return Answer(
+            json.dumps(reply, separators=(",", ":")).encode()
+        )  # a foreign one may hold NaN
 
     def _request(self, item: Item) -> tuple[bytes, dict[str, str]]:
-        """A body and a query. The server would take a bare file that starts with { for JSON."""
-        body, query = item.data, {}
-        if self._record is None:
-            query = {name: str(value) for name, value in item.options.items()}
-        else:
+        """A body and a query."""
+        body, query = item.data, {name: str(value) for name, value in item.options.items()}
+        if self._record:
             check_size(len(body), self._record.limits)
             takes_files = not any(each.signature for each in self._record.networks.values())
-            if takes_files and (item.options or not is_file(body)):
-                body = json.dumps(
-                    {**item.options, "image": base64.b64encode(body).decode()}
-                ).encode()
+            fits_query = query == item.options and len(urlencode(query)) < _MAX_QUERY
+            # The server would take a bare body that starts with { for JSON.
+            if takes_files and not (
+                is_file(body) and fits_query and query.keys().isdisjoint(FILE_FIELDS)
+            ):
+                fields = {**item.options, "image": base64.b64encode(body).decode()}
+                body, query = json.dumps(fields).encode(), {}
         if len(body) > self._most_bytes:  # the server would hang up, as if it were down
             raise TooLarge("The image is larger than max_request_size in config.properties.")
         return body, query
@@ -99,6 +105,8 @@ class ServerPredictor:
                     self._most_bytes = server.settings().max_request_size
                 except UserError as error:
                     raise Unavailable(f"{error} Or give --in-process.") from None
+                # Giving up sooner would only queue the same work again.
+                self._client = server.new_client(batches=_BATCHES_A_WORKER + 1)
                 served = server.state.models.get(self._model)
                 self._record, self._server = served and served.record, server
             return self._server
@@ -113,12 +121,9 @@ class ServerPredictor:
             raise Unavailable(str(error)) from None
 
 
-def _is_passing(error: Refused) -> bool:
-    """The server's condition, and not the model's verdict on the input."""
+def _is_about_the_server(error: Refused) -> bool:
     if error.status == 500:
-        return (
-            b'"HandlerError"' not in error.body and b'"InternalServerException"' not in error.body
-        )
+        return b'"HandlerError"' not in error.body
     return error.status in (404, 503, 507) or b"Token Authorization" in error.body
 
 
