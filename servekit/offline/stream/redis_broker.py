@@ -57,7 +57,7 @@ class RedisBroker:
         self._group = streams.input, streams.group
         self._name = f"{socket.gethostname()}-{secrets.token_hex(4)}"
         self._claim_after_ms = round(1000 * claim_after)
-        self._finish = self._redis.register_script(_FINISH)
+        self._finish: Any = self._redis.register_script(_FINISH)
         self._has_group, self._claim_from, self._claim_at = False, b"0-0", 0.0
 
     def take(self, most: int, seconds: float) -> list[Message]:
