@@ -98,7 +98,8 @@ def _bar(*columns: "str | ProgressColumn") -> "Progress":
 
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     # It is redrawn rarely, since it shares the cores with what is being measured.
-    return Progress(*columns, console=console, transient=True, refresh_per_second=1)
+    is_off = not console.is_terminal
+    return Progress(*columns, console=console, transient=True, refresh_per_second=1, disable=is_off)
 
 
 def _harmless(text: str) -> str:

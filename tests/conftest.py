@@ -50,11 +50,11 @@ class Fragile(ImageHandler):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Of `make test`'s two processes, only one should build and serve the real models."""
+    """Of `make test`'s two processes, only one should build and serve the real models. The other
+    tests go a file at a time to whichever is free."""
     for item in items:
-        item.add_marker(
-            pytest.mark.xdist_group("real" if "checkout" in item.fixturenames else "own")
-        )
+        group = "real" if "checkout" in item.fixturenames else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture

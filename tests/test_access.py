@@ -36,7 +36,9 @@ def key_pair(folder, name, kind="rsa:2048"):
 )
 def test_an_address_beyond_loopback_turns_the_token_check_on(folder, access, line, needs_token):
     config = folder.write("config.properties", folder.project.config.read_text() + line)
-    assert Settings.read(config, access=access).needs_token == needs_token
+    settings = Settings.read(config, access=access)
+    assert settings.needs_token == needs_token
+    assert settings.properties["grpc_inference_address"] == "127.0.0.1"
 
 
 def test_deploys_are_never_open_to_the_network(folder):

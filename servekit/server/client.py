@@ -1,8 +1,9 @@
 """The one client of TorchServe's HTTP APIs."""
 
+import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import httpx
 
@@ -52,12 +53,17 @@ class Client:
             "metrics": metrics_url,
         }
         self._token_for = token_for
-        self._http = httpx.Client(
-            trust_env=False,  # it would send loopback traffic to the user's HTTP proxy
-            timeout=httpx.Timeout(timeout, connect=5),
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),
-            verify=client_context(certificate),
-        )
+        self._trust = client_context(certificate)
+        self._own = threading.local()
+
+    @property
+    def _http(self) -> httpx.Client:
+        """One for each thread: a shared pool polls all its connections at every request."""
+        if not hasattr(self._own, "http"):
+            # trust_env would send loopback traffic to the user's HTTP proxy.
+            timeout = httpx.Timeout(self.timeout, connect=5)
+            self._own.http = httpx.Client(trust_env=False, timeout=timeout, verify=self._trust)
+        return cast(httpx.Client, self._own.http)
 
     def predict(self, model: str, data: bytes, options: Mapping[str, str] | None = None) -> Any:
         """The reply's JSON, or its text where a foreign handler sends something else. `model` may
@@ -94,7 +100,8 @@ class Client:
         self._send("management", "DELETE", f"/models/{model}/{version}")
 
     def list_models(self) -> list[str]:
-        models = self._send("management", "GET", "/models").json()["models"]
+        response = self._send("management", "GET", "/models", timeout=min(self.timeout, 30))
+        models = response.json()["models"]
         return [model["modelName"] for model in models]
 
     def scale(self, model: str, workers: int) -> None:

@@ -28,6 +28,8 @@ class Consumer:
     ) -> None:
         self._broker, self._predictor, self._metrics, self._warn = broker, predictor, metrics, warn
         self._room = predictor.calls * predictor.batch_size
+        # Reading several at once costs the broker and us much less than reading each.
+        self._least_read = max(predictor.batch_size, self._room // 3)
         self._held: set[bytes] = set()
         self._waiting: SimpleQueue[Message] = SimpleQueue()
         self._gathering = threading.Lock()
@@ -65,7 +67,7 @@ class Consumer:
     def _take(self) -> None:
         self._freed.clear()
         free = self._room - len(self._held)
-        if self._stop_asked or free < self._predictor.batch_size:
+        if self._stop_asked or free < self._least_read:
             self._freed.wait(_TICK_SECONDS)
             return
         messages = self._broker.take(free, _TICK_SECONDS)
@@ -137,7 +139,8 @@ class Consumer:
         if self._patiently("broker", lambda: self._broker.finish(message, answer, is_dead)):
             self._metrics.count("dead" if is_dead else answer.key)
         self._held.discard(message.receipt)
-        self._freed.set()
+        if self._stop_asked or self._room - len(self._held) >= self._least_read:
+            self._freed.set()
 
     def _patiently(self, cause: str, work: Callable[[], T]) -> T:
         pauses = _pauses()

@@ -19,7 +19,7 @@ from servekit.server.client import Refused, Unreachable
 from servekit.server.process import Server
 from servekit.server.readiness import answer_example
 
-_BATCHES_A_WORKER = 2  # one runs while the next fills
+_BATCHES_A_WORKER = 3  # one runs, one waits, and one is on its way to or from the broker
 _MAX_QUERY = 2000  # the server's request line ends at 4096
 # Errors that the input itself may bring about each time. The first is a whole batch's failure.
 _SIGNS_OF_CRASH = (b'"InternalServerException"', b'"OutOfTime"', b'"EngineUnavailable"')
