@@ -11,7 +11,7 @@ from servekit.errors import UserError
 from servekit.offline.batch.output import Origin, Output
 from servekit.offline.batch.sources import Listing
 from servekit.project import Project
-from tests.support import ROOT, plain, running, wait_for
+from tests.support import ROOT, free_port, plain, running, wait_for
 
 ORIGIN = Origin(model="colours", version="1", options={})
 
@@ -62,6 +62,21 @@ def test_it_carries_on_after_ctrl_c_and_kill_and_survives_bad_files(folder, zoo)
     other = folder.run("batch", zoo.archive("colours"), *command[2:], expect=1)
     assert "holds results of fragile" in other.stderr
     assert (folder.root / out).read_bytes() == whole
+
+
+def test_a_dead_link_is_a_line_and_a_store_that_is_down_is_left_for_the_next_run(built):
+    down = f"127.0.0.1:{free_port()}"
+    options = {"endpoint_url": f"http://{down}", "anon": True}
+    options["config_kwargs"] = {"retries": {"max_attempts": 0}}
+    built.write("stores.yaml", json.dumps({"down": {"url": "s3://bucket", "options": options}}))
+    links = [f"http://me:pass-word@{down}/image?id={number}" for number in (1, 2)]
+    built.write("list.txt", "\n".join([*links, "down:a.jpg", "samples/cat.jpg"]))
+    done = built.run("batch", "colours", "list.txt", "--out", "out.jsonl", "--workers", 1, expect=1)
+    assert "Can't read down:a.jpg" in done.stderr
+    lines = lines_of(built)
+    assert "result" in lines.pop("samples/cat.jpg")
+    assert [line["error"]["type"] for line in lines.values()] == ["Unreadable"] * 2
+    assert "pass-word" not in str(lines)
 
 
 def test_a_wrong_option_or_shard_is_one_error(built):

@@ -101,6 +101,15 @@ def image(tmp_path_factory, zoo):
     Folder(folder).stop()
 
 
+def test_the_cpu_image_refuses_cuda_wheels(image):
+    folder, environment, _ = image
+    install = Folder(folder.root.with_name("opt"))
+    (wheels := next(install.root.glob("venv/lib/*/site-packages")) / "nvidia").mkdir()
+    done = install.shell([*AS_USER, "sh", "install.sh"], expect=1, **environment)
+    wheels.rmdir()
+    assert "CUDA wheels" in done.stderr
+
+
 def test_a_pod_of_the_image_serves_with_the_shared_token_as_a_user(image, tmp_path):
     folder, environment, commands = image
     assert "Usage" in folder.shell([*AS_USER, *commands["CMD"], "--help"], **environment).stdout

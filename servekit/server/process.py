@@ -4,8 +4,6 @@ import fcntl
 import json
 import os
 import shutil
-import subprocess
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -20,13 +18,18 @@ from servekit.errors import UserError
 from servekit.project import Project
 from servekit.runtime.wording import suggest
 from servekit.server.client import Client, Unreachable
-from servekit.server.launch import java_command, java_environment
 from servekit.server.logs import Logs
 from servekit.server.settings import Settings
+from servekit.server.staging import (
+    example_path,
+    keep_example,
+    key_file,
+    link_archive,
+    new_temp_folder,
+    spawn,
+)
 from servekit.textfiles import replace_file
 
-# Workers' sockets lie in the temp folder, and a socket's path can't pass about 100 bytes.
-_MAX_TEMP_PATH = 80
 _STOP_SECONDS = 10
 _EXEC_SECONDS = 0.5  # a process shows no command line while it is starting one
 _DEFAULT_RESPONSE_TIMEOUT = 120  # TorchServe's
@@ -88,9 +91,9 @@ class Server:
             settings.check_ports()
             for archive in archives:
                 _check_manageable(archive.name, settings.needs_token)
-            temp = _new_temp_folder(project)
+            temp = new_temp_folder(project)
             try:
-                pid = _spawn(project, archives, settings, temp)
+                pid = spawn(project, archives, settings, temp)
             except BaseException:
                 shutil.rmtree(temp)
                 raise
@@ -127,7 +130,7 @@ class Server:
     def token(self, api: str) -> str | None:
         if not self.state.needs_token:
             return None
-        path = _key_file(self.project)
+        path = key_file(self.project)
         try:
             return str(json.loads(path.read_text())[api]["key"])
         except (OSError, ValueError, LookupError) as error:
@@ -140,7 +143,7 @@ class Server:
 
     def example_file(self, name: str) -> Path | None:
         """None for an archive built elsewhere."""
-        path = _example_file(self.state.temp, name)
+        path = example_path(self.state.temp, name)
         return path if path.exists() else None
 
     def check_manageable(self, name: str) -> None:
@@ -148,13 +151,13 @@ class Server:
 
     def offer(self, archive: Archive) -> str:
         """The name by which the JVM can register it."""
-        return _link(archive, self.state.temp)
+        return link_archive(archive, self.state.temp)
 
     def note_default(self, archive: Archive) -> None:
         with _locked(self.project):
             if not self.is_alive():
                 raise UserError("The server has ended. Start it again: `servekit serve`.")
-            _keep_example(archive, self.state.temp)
+            keep_example(archive, self.state.temp)
             self.state.models = (self.find(self.project) or self).state.models
             self.state.models[archive.name] = archive
             _save(self.project, self.state)
@@ -214,7 +217,7 @@ class Server:
         current = self.find(self.project)
         if current and current.state.pid == self.state.pid:
             if self.state.needs_token:  # otherwise the folder may be read-only, as in a pod
-                _key_file(self.project).unlink(missing_ok=True)
+                key_file(self.project).unlink(missing_ok=True)
             _state_file(self.project).unlink()
 
     def _processes(self) -> list[psutil.Process]:
@@ -229,53 +232,6 @@ class Server:
         return False
 
 
-def _spawn(project: Project, archives: Sequence[Archive], settings: Settings, temp: Path) -> int:
-    (store := temp / "store").mkdir()
-    for archive in archives:
-        _keep_example(archive, temp)
-    settings.properties["load_models"] = ",".join(_link(each, temp) for each in archives)
-    if settings.key_pair:
-        certificate, key = settings.key_pair.write(temp)
-        settings.properties |= {"certificate_file": str(certificate), "private_key_file": str(key)}
-        settings.properties.pop("keystore", None)  # it would outrank them
-    settings.properties.setdefault("model_metrics_auto_detect", "true")
-    settings.follow_renamed(archives)
-    settings.resolve_auto_workers(archives, settings.machine())
-    settings.write(config := temp / "config.properties")
-    command = java_command(settings, config, store, temp)
-    logs = Logs(project)
-    logs.begin()
-    if settings.needs_token:
-        # TorchServe would write the keys first, and only then close the file to others.
-        _key_file(project).unlink(missing_ok=True)
-        _key_file(project).touch(0o600)
-    with logs.console.open("wb") as console:
-        return subprocess.Popen(
-            command,
-            cwd=project.root,
-            env=java_environment(settings, temp, logs.folder.resolve()),
-            stdin=subprocess.DEVNULL,
-            stdout=console,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        ).pid
-
-
-def _link(archive: Archive, temp: Path) -> str:
-    """A private store of links can hold archives from any folder."""
-    link = temp / "store" / f"{archive.name}.mar"
-    link.unlink(missing_ok=True)  # TorchServe has long unpacked the version before
-    link.symlink_to(archive.path.resolve())
-    return link.name
-
-
-def _keep_example(archive: Archive, temp: Path) -> None:
-    if example := archive.example():
-        replace_file(_example_file(temp, archive.name), example)
-    else:
-        _example_file(temp, archive.name).unlink(missing_ok=True)
-
-
 def _check_manageable(name: str, needs_token: bool) -> None:
     if needs_token and name.startswith("token"):
         raise UserError(
@@ -286,14 +242,6 @@ def _check_manageable(name: str, needs_token: bool) -> None:
 
 def _save(project: Project, state: State) -> None:
     replace_file(_state_file(project), state.model_dump_json(indent=2).encode())
-
-
-def _new_temp_folder(project: Project) -> Path:
-    """In the project where that fits, since systems clear old files out of /tmp."""
-    parents = (project.state.resolve(), Path(tempfile.gettempdir()), Path("/tmp"))
-    name_length = len("/servekit-12345678")
-    parent = next(each for each in parents if len(bytes(each)) + name_length <= _MAX_TEMP_PATH)
-    return Path(tempfile.mkdtemp(prefix="servekit-", dir=parent))
 
 
 def _wait_for_end(processes: list[psutil.Process], seconds: float) -> None:
@@ -320,11 +268,3 @@ def _locked(project: Project) -> Iterator[None]:
 
 def _state_file(project: Project) -> Path:
     return project.state / "server.json"
-
-
-def _example_file(temp: Path, model: str) -> Path:
-    return temp / f"{model}.example"
-
-
-def _key_file(project: Project) -> Path:
-    return project.root / "key_file.json"  # TorchServe writes it in its working directory
