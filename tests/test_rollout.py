@@ -1,8 +1,6 @@
 """deploy, rollback and the graceful stop, on real servers. test_drills.py adds the load."""
 
-import json
 import shutil
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,36 +8,8 @@ import pytest
 from servekit.errors import UserError
 from servekit.server.history import History
 from servekit.server.selection import Selection
+from tests.foreign import foreign
 from tests.support import ROOT, free_port, wait_for
-
-# With no runtime of ours in it, it shows that draining needs no help from a handler.
-HANDLER = """
-import os, time
-
-def handle(batch, context):
-    for request in batch or []:
-        body = request["body"].decode()
-        if body == "try me" and "NAME" == "mute":
-            raise ValueError("I load, but I never answer")
-        if body.startswith("/"):  # a file to make, and to wait until it is gone
-            open(body, "w").close()
-            while os.path.exists(body):
-                time.sleep(0.05)
-    return ["NAME"] * len(batch or [])
-"""
-
-
-def foreign(folder, answer, model="echo", path=None):
-    """Always version 1.0, as people build them."""
-    path = folder.root / (path or f"{answer}.mar")
-    path.parent.mkdir(exist_ok=True)
-    described = {"modelName": model, "modelVersion": "1.0", "handler": "echo.py"}
-    manifest = {"runtime": "python", "model": described | {"configFile": "one.yaml"}}
-    with zipfile.ZipFile(path, "w") as mar:
-        mar.writestr("MAR-INF/MANIFEST.json", json.dumps(manifest))
-        mar.writestr("one.yaml", "minWorkers: 1\nmaxWorkers: 1\nmaxBatchDelay: 2")
-        mar.writestr("echo.py", HANDLER.replace("NAME", answer))
-    return path
 
 
 def ask(folder, body="hello", model="echo"):

@@ -12,10 +12,10 @@ import yaml
 from servekit.errors import UserError
 from servekit.server.downloads import find_archive
 from servekit.stores import read_stores
+from tests.foreign import foreign
 from tests.s3 import s3_server
 from tests.support import code_blocks, free_port, is_listening, plain, started, wait_for
 from tests.test_batch import lines_of
-from tests.test_rollout import foreign
 
 
 def sha256(path):

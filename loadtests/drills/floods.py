@@ -85,7 +85,8 @@ def large_uploads(stage: Stage, rate: float, clients: int, waves: int) -> Findin
             all_peak = max(all_peak, memory_mib([jvm.pid, *(p.pid for p in jvm.children(True))]))
             time.sleep(0.2)
     outcomes, cap = sending.result(), _jvm_cap_mib(settings.properties.get("vmargs", ""))
-    after = send(stage.url, poisson(rate, stage.cases(), 3))
+    # Large ones too, which would show buffers that were never freed.
+    after = send(stage.url, wave[:4]) + send(stage.url, poisson(rate, stage.cases(), 3))
     found.note(f"{waves} x {clients} uploads: {tally(outcomes)}")
     found.note(f"ordinary requests meanwhile: {tally(others)}; afterwards: {tally(after)}")
     found.note(f"the JVM peaked at {peak:,.0f} MiB, with limits of {cap:,.0f} MiB")

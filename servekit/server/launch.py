@@ -25,8 +25,9 @@ _COUNT_BUFFERS = (
     "--add-opens=java.base/java.nio=ALL-UNNAMED",
 )
 # Large uploads then gather in the heap. Among the direct buffers they would leave no room for a
-# batch, which TorchServe then loses, with its worker idle until responseTimeout. It takes a heap
-# buffer's whole array for the body, so that must be unpooled, and must not come from TLS.
+# batch, which TorchServe then loses, with its worker idle until responseTimeout. But it takes a
+# heap buffer's whole array for the data: so those must be unpooled, must not come from TLS, and
+# need worker_site/ for forms.
 _UPLOADS_IN_HEAP = ("-Dio.netty.noPreferDirect=true", "-Dio.netty.allocator.numHeapArenas=0")
 
 
@@ -74,7 +75,12 @@ def java_environment(settings: Settings, temp: Path, logs: Path) -> dict[str, st
     # Engines are given their thread count. This keeps other libraries, and foreign archives,
     # from starting a thread a core in every worker.
     defaults = {"OMP_NUM_THREADS": "1"}
+    paths = [
+        str(Path(__file__).with_name("worker_site")),
+        (inherited | settings.environment).get("PYTHONPATH"),
+    ]
     ours = {
+        "PYTHONPATH": os.pathsep.join(filter(None, paths)),
         "TEMP": temp,
         "TMPDIR": temp,
         "LOG_LOCATION": logs,

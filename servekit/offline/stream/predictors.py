@@ -76,9 +76,8 @@ class ServerPredictor:
                 if _is_about_the_server(error):
                     raise
                 return Answer(_as_error(error), is_error=True)
-        return Answer(
-            json.dumps(reply, separators=(",", ":")).encode()
-        )  # a foreign one may hold NaN
+        # Not to_json, which refuses the NaN that a foreign handler may send.
+        return Answer(json.dumps(reply, separators=(",", ":")).encode())
 
     def _request(self, item: Item) -> tuple[bytes, dict[str, str]]:
         """A body and a query."""
@@ -88,9 +87,8 @@ class ServerPredictor:
             takes_files = not any(each.signature for each in self._record.networks.values())
             fits_query = query == item.options and len(urlencode(query)) < _MAX_QUERY
             # The server would take a bare body that starts with { for JSON.
-            if takes_files and not (
-                is_file(body) and fits_query and query.keys().isdisjoint(FILE_FIELDS)
-            ):
+            may_go_bare = is_file(body) and fits_query and query.keys().isdisjoint(FILE_FIELDS)
+            if takes_files and not may_go_bare:
                 fields = {**item.options, "image": base64.b64encode(body).decode()}
                 body, query = json.dumps(fields).encode(), {}
         if len(body) > self._most_bytes:  # the server would hang up, as if it were down

@@ -1,0 +1,33 @@
+"""Archives as built elsewhere, which are quick to make and to load."""
+
+import json
+import zipfile
+
+# With no runtime of ours in it, it shows that draining needs no help from a handler.
+HANDLER = """
+import os, time
+
+def handle(batch, context):
+    for request in batch or []:
+        body = request["body"].decode()
+        if body == "try me" and "NAME" == "mute":
+            raise ValueError("I load, but I never answer")
+        if body.startswith("/"):  # a file to make, and to wait until it is gone
+            open(body, "w").close()
+            while os.path.exists(body):
+                time.sleep(0.05)
+    return ["NAME"] * len(batch or [])
+"""
+
+
+def foreign(folder, answer, model="echo", path=None, handler=HANDLER):
+    """Always version 1.0, as people build them."""
+    path = folder.root / (path or f"{answer}.mar")
+    path.parent.mkdir(exist_ok=True)
+    described = {"modelName": model, "modelVersion": "1.0", "handler": "echo.py"}
+    manifest = {"runtime": "python", "model": described | {"configFile": "one.yaml"}}
+    with zipfile.ZipFile(path, "w") as mar:
+        mar.writestr("MAR-INF/MANIFEST.json", json.dumps(manifest))
+        mar.writestr("one.yaml", "minWorkers: 1\nmaxWorkers: 1\nmaxBatchDelay: 2")
+        mar.writestr("echo.py", handler.replace("NAME", answer))
+    return path
