@@ -34,7 +34,7 @@ class Fragile(ImageHandler):
             raise BadRequest("Too dark \\ud800.")
         if colour == (4, 0, 0):
             time.sleep(0.5)
-        if colour == (9, 0, 0):
+        if colour == (250, 0, 0):
             os._exit(1)
         return center_crop(image, 4)
 

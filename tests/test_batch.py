@@ -24,10 +24,10 @@ def lines_of(folder, name="out.jsonl"):
 
 
 def test_it_carries_on_after_ctrl_c_and_kill_and_survives_bad_files(folder, zoo):
-    # Each with a red of 4 takes half a second, and the one with 9 ends its process.
+    # Each with a red of 4 takes half a second, and the one with 250 ends its process.
     reds = [4 if n % 8 == 0 else 10 + n for n in range(96)]
     expected = {f"in/{n:02}.png": red for n, red in enumerate(reds)}
-    for name, red in (expected | {"in/z-crash.png": 9, "in/z-mate.png": 200}).items():
+    for name, red in (expected | {"in/z-crash.png": 250, "in/z-mate.png": 200}).items():
         folder.write(name, plain((red, 0, 0)))
     folder.write("in/z-text.JPG", "text")
     folder.write("in/notes.txt", "")

@@ -83,7 +83,7 @@ def test_2000_messages_get_one_result_each_through_kills_and_restarts(fragile, b
 @pytest.mark.parametrize("flags", [[], ["--in-process"]], ids=["rest", "in-process"])
 def test_bad_messages_dead_letters_metrics_and_sigterm(fragile, broker, flags):
     port, image = free_port(), plain("red")
-    broker.add("in", reds(20, 9, 21, 1))  # 9 ends the worker, and 1 raises
+    broker.add("in", reds(20, 250, 21, 1))  # 250 ends the worker, and 1 raises
     odd = [{"image": b"{text"}, {"file": image}, {"image": image, "size": 1}]
     odd += [{"image": image, "options": "[1]"}]
     broker.add("in", [fields | {"id": f"bad {n}"} for n, fields in enumerate(odd)])
@@ -101,7 +101,7 @@ def test_bad_messages_dead_letters_metrics_and_sigterm(fragile, broker, flags):
         assert [answers[key]["error"]["type"] for key in "13"] == ["ModelCrashed", "HandlerError"]
         assert [answers[f"bad {n}"]["error"]["code"] for n in range(4)] == [415, 400, 400, 400]
         ((_, letter),) = broker.client.xrange("in:dead")
-        assert (letter[b"id"], letter[b"image"]) == (b"1", plain((9, 0, 0)))
+        assert (letter[b"id"], letter[b"image"]) == (b"1", plain((250, 0, 0)))
         wait_for(lambda: 'messages_total{outcome="error"} 5.0' in metrics())
 
         broker.add("in", [{"image": plain((4, 0, 0))}] * 200)
