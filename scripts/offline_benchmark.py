@@ -24,6 +24,7 @@ from servekit.bench import targets
 from servekit.bench.generator import generate
 from servekit.bench.plan import TIMEOUT_SECONDS, Load, Plan
 from servekit.bench.stats import Interval, mean_interval, paired_ratio
+from servekit.bench.wording import bounds, number
 from servekit.offline.dataset import image_files
 from servekit.server.memory import memory_mib
 
@@ -33,8 +34,8 @@ ROUNDS, FILES, USERS, SECONDS = 10, 500, 32, 6
 
 def linked(images: Path, count: int, folder: Path) -> Path:
     folder.mkdir()
-    for number, image in enumerate(islice(cycle(image_files(images)), count)):
-        (folder / f"{number:06}{image.suffix}").symlink_to(image.resolve())
+    for place, image in enumerate(islice(cycle(image_files(images)), count)):
+        (folder / f"{place:06}{image.suffix}").symlink_to(image.resolve())
     return folder
 
 
@@ -75,10 +76,8 @@ def stream(model: str, folder: Path, broker: Broker) -> float:
     return FILES / (int(written[-1][0].partition(b"-")[0]) / 1000 - began)
 
 
-def shown(interval: Interval, digits: int) -> str:
-    return "{1:.{0}f} ({2:.{0}f} to {3:.{0}f})".format(
-        digits, interval.value, interval.low, interval.high
-    )
+def shown(interval: Interval) -> str:
+    return f"{number(interval.value)} ({bounds(interval)})"
 
 
 def speed(images: Path, model: str, temp: Path) -> None:
@@ -94,8 +93,8 @@ def speed(images: Path, model: str, temp: Path) -> None:
             for name in random.sample(list(ways), len(ways)):
                 rates[name].append(ways[name](model, folder))
     for name, each in rates.items():
-        ratio = shown(paired_ratio(each, rates["served"]), 2)
-        print(f"{name:<7} {shown(mean_interval(each), 1)} images/s, {ratio} of served")
+        ratio = shown(paired_ratio(each, rates["served"]))
+        print(f"{name:<7} {shown(mean_interval(each))} images/s, {ratio} of served")
 
 
 def memory(images: Path, model: str, temp: Path) -> None:

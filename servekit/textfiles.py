@@ -39,3 +39,10 @@ def replace_file(path: Path, data: bytes) -> None:
         new.replace(path)
     finally:
         new.unlink(missing_ok=True)
+
+
+def put_in_place(new: Path, path: Path) -> Path:
+    """Rename a finished file once it is on the disk, so that a power cut leaves no half of it."""
+    with new.open("rb") as file:
+        os.fsync(file.fileno())
+    return new.replace(path)

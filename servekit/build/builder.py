@@ -1,6 +1,5 @@
 """Building one archive: skip what is current, try the new one, and only then replace the old."""
 
-import os
 import tempfile
 import traceback
 from collections.abc import Callable
@@ -19,6 +18,7 @@ from servekit.runtime.loader import import_handler
 from servekit.runtime.options import parse_options
 from servekit.runtime.record import EXAMPLE_FILE, HANDLER_DIR, NETWORKS_DIR, Limits, Record
 from servekit.runtime.tensor_handler import TensorHandler
+from servekit.textfiles import put_in_place
 
 
 def build_archive(model: ModelFile, say: Callable[[str], None], force: bool = False) -> Record:
@@ -46,9 +46,7 @@ def build_archive(model: ModelFile, say: Callable[[str], None], force: bool = Fa
             raise
         except (Exception, SystemExit) as error:
             raise UserError(_explain_failure(error, inputs)) from None
-        with new.open("rb") as file:
-            os.fsync(file.fileno())
-        new.replace(target)
+        put_in_place(new, target)
     return record
 
 

@@ -17,6 +17,7 @@ IMAGE_SUFFIXES = frozenset(
     f".{suffix}"
     for suffix in "avif avifs bmp gif heic heif jfif jpeg jpg mpo png tif tiff webp".split()  # noqa: SIM905
 )
+HIDDEN_PREFIXES = (".", "__MACOSX")
 _FILE_COLUMNS = ("file", "filename", "file_name", "path", "image")
 _INDEX_COLUMNS = ("class_index", "index")
 _NAME_COLUMNS = ("label", "class", "name", "class_name", "wnid")
@@ -39,7 +40,7 @@ def files_under(folder: Path) -> Iterator[Path]:
         if any(map(here.samefile, above)):  # a link back up
             folders.clear()
             continue
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        folders[:] = sorted(name for name in folders if not name.startswith(HIDDEN_PREFIXES))
         yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
 
 

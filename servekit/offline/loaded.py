@@ -41,7 +41,10 @@ class LoadedArchive:
 
     def answer(self, files: Sequence[bytes], /, **options: object) -> list[Any | RequestError]:
         """For each file, what the server would reply, or the error."""
-        replies = answer_items(self.pipeline, [Item(file, options) for file in files])
+        return self.outcomes([Item(file, options) for file in files])
+
+    def outcomes(self, items: Sequence[Item]) -> list[Any | RequestError]:
+        replies = answer_items(self.pipeline, items)
         return [reply.error or json.loads(reply.body) for reply in replies]
 
     def close(self) -> None:

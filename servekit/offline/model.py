@@ -1,7 +1,6 @@
 """What `servekit.load` returns."""
 
 import io
-import json
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,7 +11,7 @@ from typing import Any, Literal, Self, TypeAlias, overload
 from PIL import ImageOps
 from PIL.Image import Image
 
-from servekit.offline.answering import Item, answer_items, read_within
+from servekit.offline.answering import Item, read_within
 from servekit.offline.loaded import LoadedArchive
 from servekit.runtime.errors import RequestError
 from servekit.runtime.images import decoder_errors
@@ -89,13 +88,9 @@ class Model:
                 if self._loaded is None:
                     raise ValueError(f"{self.name} is closed. Load it again.")
                 items = [each for each in batch if isinstance(each, Item)]
-                replies = iter(answer_items(self._loaded.pipeline, items))
+                answered = iter(self._loaded.outcomes(items))
             for each in batch:
-                if isinstance(each, Item):
-                    reply = next(replies)
-                    outcome = reply.error or json.loads(reply.body)
-                else:
-                    outcome = each
+                outcome = next(answered) if isinstance(each, Item) else each
                 if isinstance(outcome, Exception) and not return_errors:
                     raise outcome
                 yield outcome

@@ -2,7 +2,6 @@
 
 import fcntl
 import hashlib
-import os
 import re
 import threading
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from servekit.archive import Archive
 from servekit.errors import UserError
 from servekit.project import Project
 from servekit.stores import Place, find_place
+from servekit.textfiles import put_in_place
 
 # What the file systems call the facts that change with a file's content. Its size need not.
 _VALIDATORS = {"etag", "md5hash", "generation", "mtime", "lastmodified", "last_modified"}
@@ -78,9 +78,7 @@ def _refresh(
         _check(partial, sha256, place.shown)
         if not _is_sound(partial, None):
             raise UserError(f"{place.shown} is not a whole model archive. Upload it again.")
-        with partial.open("rb") as file:
-            os.fsync(file.fileno())
-        partial.replace(target)
+        put_in_place(partial, target)
     finally:
         partial.unlink(missing_ok=True)
     for old in set(stem.parent.glob(f"{stem.name}-*.mar")) - {target}:

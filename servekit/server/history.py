@@ -1,6 +1,5 @@
 """What has been deployed in this folder, with a copy of each archive to restart or go back to."""
 
-import os
 import shutil
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from pydantic import BaseModel
 from servekit.archive import Archive
 from servekit.errors import UserError
 from servekit.project import Project
-from servekit.textfiles import replace_file
+from servekit.textfiles import put_in_place, replace_file
 from servekit.versioned import parse_versioned
 
 _KEPT_VERSIONS = 6
@@ -60,9 +59,7 @@ class History:
             version = copy.version if copy.has_plain_version() and not is_taken else digest[:12]
         if version != copy.version:
             copy = copy.with_version(version, self._folder / "renamed.mar")
-        with copy.path.open("rb") as file:
-            os.fsync(file.fileno())
-        kept = copy.path.replace(self._path(name, digest))
+        kept = put_in_place(copy.path, self._path(name, digest))
         return Archive.read(kept), Version(version=version, digest=digest)
 
     def make_current(self, name: str, version: Version, is_new: bool) -> None:

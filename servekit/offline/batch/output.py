@@ -19,7 +19,6 @@ from servekit.textfiles import read_text, replace_file
 from servekit.versioned import parse_versioned
 
 _SYNC_SECONDS = 5
-_LINE_START = b'{"source":'
 _FIX = "Give another --out, or remove that file to start again."
 
 
@@ -58,8 +57,8 @@ class Output:
 
     def write(self, answers: Iterable[tuple[str, Answer]]) -> None:
         for name, answer in answers:
-            fields = _LINE_START, to_json(name), answer.key.encode(), answer.json
-            self._file.write(b'%b%b,"%b":%b}\n' % fields)
+            fields = to_json(name), answer.key.encode(), answer.json
+            self._file.write(b'{"source":%b,"%b":%b}\n' % fields)
             self.done[identity(name)] = answer.is_error
         self._file.flush()
         if time.monotonic() > self._synced + _SYNC_SECONDS:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from servekit.errors import UserError
 from servekit.offline.answering import read_within
-from servekit.offline.dataset import IMAGE_SUFFIXES, files_under
+from servekit.offline.dataset import HIDDEN_PREFIXES, IMAGE_SUFFIXES, files_under
 from servekit.project import Project
 from servekit.runtime.errors import RequestError
 from servekit.runtime.record import Limits
@@ -134,7 +134,7 @@ class Listing:
         shown += "" if shown.endswith(("/", ":")) else "/"
         for name in sorted(name for name, facts in found.items() if facts["type"] != "directory"):
             key = name.removeprefix(root).lstrip("/")
-            is_hidden = any(part.startswith((".", "__MACOSX")) for part in key.split("/"))
+            is_hidden = any(part.startswith(HIDDEN_PREFIXES) for part in key.split("/"))
             if key and not (is_hidden or key.endswith("/")) and (pattern or self._takes(key)):
                 yield Source(shown + key, key, name, place, found[name].get("size") or 0)
 
