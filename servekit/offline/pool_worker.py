@@ -6,31 +6,19 @@ import traceback
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-import torch
-
 from servekit.offline.answering import Answer, answer_items
-from servekit.runtime.allocator import keep_freed_memory
 from servekit.runtime.errors import EngineUnavailable
-from servekit.runtime.loader import assemble, networks_for_worker, read_record, threads_for
-from servekit.runtime.pipeline import Pipeline
-from servekit.runtime.record import EXAMPLE_FILE
-
-
-def load(folder: Path, workers: int, gpu: int | None) -> Pipeline:
-    record = read_record(folder)
-    torch.set_num_threads(threads_for(record, workers))
-    networks = networks_for_worker(folder, record, workers, gpu, record.response_timeout)
-    pipeline = assemble(folder, record, networks)
-    keep_freed_memory()
-    pipeline.warm_up((folder / EXAMPLE_FILE).read_bytes())
-    return pipeline
+from servekit.runtime.loader import read_record
+from servekit.runtime.startup import start_worker
 
 
 def main(socket: str, folder: str, workers: str, gpu: str) -> None:
     parent = Connection(int(socket))
     try:
         try:
-            pipeline = load(Path(folder), int(workers), int(gpu) if gpu else None)
+            record, device = read_record(Path(folder)), int(gpu) if gpu else None
+            timeout = record.response_timeout
+            pipeline = start_worker(Path(folder), record, int(workers), device, timeout)
         except Exception:
             parent.send(traceback.format_exc())
             return

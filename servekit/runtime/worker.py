@@ -9,17 +9,17 @@ import torch
 from ts.service import Service
 
 from servekit.runtime import metrics
-from servekit.runtime.allocator import keep_freed_memory
 from servekit.runtime.batch_metrics import count_batch
 from servekit.runtime.clock import Clock
 from servekit.runtime.cores import available_cores
 from servekit.runtime.errors import TooLarge, attempt
-from servekit.runtime.loader import assemble, networks_for_worker, read_record, threads_for
+from servekit.runtime.loader import read_record, threads_for
 from servekit.runtime.pipeline import Asked
 from servekit.runtime.protocol.reading import LENGTH_HEADER
-from servekit.runtime.record import EXAMPLE_FILE, Record
+from servekit.runtime.record import Record
 from servekit.runtime.replies import Reply, to_json
 from servekit.runtime.request import Part
+from servekit.runtime.startup import start_worker
 
 log = logging.getLogger(__name__)
 
@@ -49,17 +49,13 @@ class Worker:
         gpu = context.system_properties["gpu_id"]
         workers = _worker_count(record, gpu)
         self._threads = threads_for(record, workers)
-        torch.set_num_threads(self._threads)  # it resizes images, whatever the engine
         usable_gpu = gpu if gpu is not None and torch.cuda.is_available() else None
         if gpu is not None and usable_gpu is None:
             log.warning(
                 "TorchServe found a GPU, but torch can't use it. Check torch and the driver."
             )
         timeout = record.response_timeout * _SHARE_OF_TIMEOUT
-        networks = networks_for_worker(folder, record, workers, usable_gpu, timeout)
-        self._pipeline = assemble(folder, record, networks)
-        keep_freed_memory()  # after loading, whose buffers are not needed again
-        self._pipeline.warm_up((folder / EXAMPLE_FILE).read_bytes())
+        self._pipeline = start_worker(folder, record, workers, usable_gpu, timeout)
         count_batch([], {}, ())  # so that Prometheus sees the counters at zero
         metrics.forget_counts()
         metrics.flush()
