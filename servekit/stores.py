@@ -2,8 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
@@ -83,13 +85,16 @@ class Place:
         return {secret for secret in secrets if len(secret) > 3}
 
 
-def read_stores(project: Project) -> dict[str, Store]:
-    """No error quotes the file, which may hold a secret."""
+def read_stores(project: Project) -> Mapping[str, Store]:
     path = project.stores
-    if not path.exists():
-        return {}
+    return _parse_stores(path, read_text(path)) if path.exists() else {}
+
+
+@lru_cache(maxsize=1)  # a list of inputs may name a store on each of a million lines
+def _parse_stores(path: Path, text: str) -> Mapping[str, Store]:
+    """No error quotes the file, which may hold a secret."""
     try:
-        fields = yaml.load(read_text(path), _NoRepeatedKeys) or {}
+        fields = yaml.load(text, _NoRepeatedKeys) or {}
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         raise UserError(
