@@ -7,7 +7,9 @@ import pytest
 
 from servekit.errors import UserError
 from servekit.server.history import History
+from servekit.server.readiness import wait_until_ready
 from servekit.server.selection import Selection
+from servekit.server.staging import example_path
 from tests.foreign import foreign
 from tests.support import ROOT, free_port, wait_for
 
@@ -73,6 +75,29 @@ def test_deploys_drain_survive_interruption_and_restart_and_go_back(folder):
     assert [each.path for each in at_restart(True)] == [mute]
     mute.write_bytes(b"cut short")
     assert at_restart(False)[0].name == "echo"
+
+
+@pytest.mark.parametrize("allows_deploy", [False, True])
+def test_a_saved_example_is_forgotten_with_its_deploy(folder, allows_deploy):
+    history, path = History(folder.project), foreign(folder, "one")
+    history.make_current("echo", history.keep(path)[1], is_new=False)
+    (example := history.example_file("echo")).write_text("try me")
+    for forget in (False, True):
+        Selection(folder.project, [str(path)], forget, print).commit(allows_deploy)
+        assert example.exists() != forget
+
+
+def test_a_server_whose_queue_is_full_counts_as_ready(folder):
+    """As when its clients retry through a restart."""
+    folder.write("config.properties", folder.project.config.read_text() + "job_queue_size=1")
+    with ThreadPoolExecutor() as pool, folder.serving(foreign(folder, "one")) as server:
+        example_path(server.state.temp, "echo").write_text("hello")
+        hold, requests = hold_two(folder, pool)
+        with pytest.raises(UserError, match="503"):
+            ask(folder)
+        wait_until_ready(server)
+        hold.unlink()
+        assert [each.result() for each in requests] == ["one", "one"]
 
 
 @pytest.mark.parametrize("how", ["stop", "SIGTERM"])

@@ -35,6 +35,11 @@ class Refused(UserError):
         self.status = status
         self.body = body
 
+    @property
+    def is_overload(self) -> bool:
+        """The queue or the uploads' budget is full. A failing handler gives a 503 too."""
+        return self.status == 503 and b'"ServiceUnavailableException"' in self.body
+
 
 class Client:
     def __init__(

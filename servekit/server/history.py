@@ -80,12 +80,14 @@ class History:
             replace_file(self._file, _Saved(models=self.models).model_dump_json(indent=2).encode())
 
     def remove_unlisted_copies(self) -> None:
+        """Of archives, and of examples."""
         listed = {
             self._path(name, each.digest)
             for name, model in self.models.items()
             for each in model.versions
         }
-        for path in set(self._folder.glob("*.mar")) - listed:
+        listed |= {self.example_file(name) for name in self.models}
+        for path in {*self._folder.glob("*.mar"), *self._folder.glob("*.example")} - listed:
             path.unlink()
 
     def _path(self, name: str, digest: str) -> Path:

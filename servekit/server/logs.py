@@ -43,11 +43,13 @@ class Logs:
     def a_worker_died(self, archive: Archive) -> bool:
         return any(_WORKER_DIED in line for each in self._output(archive) for line in each)
 
+    def traceback(self, archive: Archive) -> list[str]:
+        return next(filter(None, map(_first_traceback, self._output(archive))), [])
+
     def failure(self, archive: Archive) -> str:
         """The first traceback of its workers, or else the log's last lines."""
-        for lines in self._output(archive):
-            if traceback := _first_traceback(lines):
-                return f"A worker of {archive.name} said:\n" + "\n".join(traceback)
+        if traceback := self.traceback(archive):
+            return f"A worker of {archive.name} said:\n" + "\n".join(traceback)
         lines = [line for line in self.tail(200) if not line.startswith("\tat ")]
         return "The log ends:\n" + "\n".join(lines[-20:]) if lines else ""
 

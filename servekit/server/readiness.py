@@ -9,6 +9,7 @@ from servekit.server.logs import Logs
 from servekit.server.process import Server
 
 _POLL_SECONDS = 0.25
+_TRACEBACK_SECONDS = 5
 # TorchServe ends a slow worker at the model's startupTimeout. This is for a JVM that hangs.
 _GIVE_UP_SECONDS = 3600
 
@@ -39,10 +40,21 @@ def wait_for_workers(
 def answer_example(server: Server, name: str) -> None:
     """An archive built elsewhere has no example, so its ready workers have to do."""
     if example := server.example_file(name):
-        server.client.predict(name, example.read_bytes())
+        try:
+            server.client.predict(name, example.read_bytes())
+        except Refused as error:
+            # Clients fill the queue while a server restarts. Its workers tried the example at load.
+            if not error.is_overload:
+                raise
 
 
 def failure(logs: Logs, problem: str, archive: Archive) -> UserError:
+    # TorchServe may close a dead worker's pipe unread. Its successor then fails in the same way.
+    deadline = time.monotonic() + _TRACEBACK_SECONDS
+    while logs.a_worker_died(archive) and not logs.traceback(archive):
+        if time.monotonic() > deadline:
+            break
+        time.sleep(_POLL_SECONDS)
     time.sleep(0.5)  # the rest of a traceback is still on its way to the log
     return UserError(f"{problem} {logs.failure(archive)}")
 

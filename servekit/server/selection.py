@@ -55,6 +55,7 @@ class Selection:
                 if (kept.built_as or kept.version) != archive.version:
                     raise UserError(f"{archive.path} changed while it was loading. Start again.")
                 history.models[archive.name] = ModelHistory(versions=[version])
+                history.example_file(archive.name).unlink(missing_ok=True)  # of a forgotten deploy
         history.save()
         history.remove_unlisted_copies()
 
