@@ -1,6 +1,7 @@
 """What the tests share: project folders, drawn images and a network small enough to build fast."""
 
 import io
+import itertools
 import json
 import os
 import re
@@ -76,10 +77,20 @@ def plain(colour, size=(40, 30), file_format="PNG"):
     return encoded(Image.new("RGB", size, colour), file_format)
 
 
+def _own_ports():
+    """A port is bound only later, so none is given again soon, nor by the other test process."""
+    process = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    own = range(10000 + 3000 * (process % 7), 13000 + 3000 * (process % 7), 3)
+    return itertools.islice(itertools.cycle(own), os.getpid() % len(own), None)
+
+
+_PORTS = _own_ports()
+
+
 def free_port():
     """The first of three free ports, below the range that outgoing connections take."""
     while True:
-        first = 10000 + int.from_bytes(os.urandom(2)) % 20000
+        first = next(_PORTS)
         try:
             with ExitStack() as stack:
                 for port in range(first, first + 3):
@@ -134,6 +145,21 @@ def save_pt2(module, path, shape=(2, 3, 32, 32), any_batch=True):
     shapes = ({0: torch.export.Dim.DYNAMIC},) if any_batch else None
     program = torch.export.export(module, (torch.zeros(shape),), dynamic_shapes=shapes)
     torch.export.save(program, path)
+
+
+def key_pair(folder, name, kind="rsa:2048"):
+    folder.shell(
+        f"openssl req -x509 -newkey {kind} -nodes -days 1 -subj /CN={name} "
+        f"-addext subjectAltName=DNS:localhost -keyout {name}.key -out {name}.pem"
+    )
+    return folder.root / f"{name}.pem", folder.root / f"{name}.key"
+
+
+class _EndedOnFailure(subprocess.Popen):
+    def __exit__(self, kind, *rest):
+        if kind:  # or the test would wait for ever for a server that nothing stops
+            self.kill()
+        super().__exit__(kind, *rest)
 
 
 class Folder:
@@ -204,7 +230,7 @@ class Folder:
         return self.shell(["servekit", *arguments], expect, **environment)
 
     def start(self, *arguments):
-        return subprocess.Popen(
+        return _EndedOnFailure(
             [BIN / "servekit", *map(str, arguments)],
             cwd=self.root,
             env=ENVIRONMENT,

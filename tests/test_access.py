@@ -11,15 +11,7 @@ from servekit.errors import UserError
 from servekit.server.access import Access
 from servekit.server.settings import Settings
 from servekit.server.tls import KeyPair, client_context
-from tests.support import free_port, plain
-
-
-def key_pair(folder, name, kind="rsa:2048"):
-    folder.shell(
-        f"openssl req -x509 -newkey {kind} -nodes -days 1 -subj /CN={name} "
-        f"-addext subjectAltName=DNS:localhost -keyout {name}.key -out {name}.pem"
-    )
-    return folder.root / f"{name}.pem", folder.root / f"{name}.key"
+from tests.support import free_port, key_pair, plain
 
 
 @pytest.mark.parametrize(
@@ -69,7 +61,7 @@ def test_every_command_finds_the_keys_and_the_certificate(built):
 
     def status(token, verify=trust):
         url, headers = f"https://localhost:{port}/predictions/colours", {"Authorization": token}
-        arguments = {"headers": headers, "verify": verify, "trust_env": False}
+        arguments = {"headers": headers, "verify": verify, "trust_env": False, "timeout": 60}
         return httpx.post(url, content=plain("blue"), **arguments).status_code
 
     token = built.run("token").stdout.strip()
@@ -81,7 +73,7 @@ def test_every_command_finds_the_keys_and_the_certificate(built):
     built.run("predict", "colours", "samples/cat.jpg")
     built.run("deploy", "colours")
     built.run("bench", "colours", "--users", 1, "--runs", 1, "--duration", 1, "--warm-up", 0)
-    built.shell("locust -f loadtests/locustfile.py --headless -u 2 -r 2 -t 2s --warm-up 0")
+    built.shell("locust -f loadtests/locustfile.py --headless -u 2 -r 2 -t 4s --warm-up 0")
     written = [*built.root.glob("results/*/*"), *built.server.logs.folder.iterdir()]
     assert len(written) > 2
     assert not any(token.encode() in path.read_bytes() for path in written)

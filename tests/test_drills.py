@@ -58,7 +58,7 @@ def test_mixed_requests_restart_no_worker_and_leak_no_file(stage):
 
 
 def test_more_large_uploads_than_the_jvm_can_hold(stage):
-    assert floods.large_uploads(stage, rate=5, clients=40, waves=1).faults == []
+    assert floods.large_uploads(stage, rate=5, waves=[300]).faults == []
 
 
 def test_a_killed_jvm_ends_serve_and_leaves_no_worker(stage):  # last, as it ends the server

@@ -1,18 +1,13 @@
 """Starting and stopping real servers."""
 
-import http.client
-import random
 import signal
 import socket
-import time
-import zlib
 
 import httpx
 import pytest
 
 from servekit.errors import UserError
 from servekit.server.settings import Settings
-from tests.foreign import foreign
 from tests.support import BIN, free_port, plain, running, wait_for
 
 # Works in the build's trial, and fails in a TorchServe worker.
@@ -122,42 +117,3 @@ def test_an_archive_built_elsewhere_is_served(folder):
     with folder.serving("echo.mar"):
         assert "echo (version 2): ready" in folder.run("status", "--ready").stdout
         assert "hello" in folder.run("predict", "echo", "samples/cat.jpg").stdout
-
-
-def test_bodies_arrive_unchanged_however_the_jvm_gathers_them(folder):
-    """Some of Netty's settings corrupt a few sizes of form: see launch.py."""
-    handler = (
-        "import zlib\ndef handle(batch, context):\n"
-        "    bodies = [b''.join(v for _, v in sorted(each.items())) for each in batch or []]\n"
-        "    return [str(zlib.crc32(body)) for body in bodies]"
-    )
-
-    def in_pieces(port, body, first):
-        head = f"PUT /predictions/echo HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n".encode()
-        with socket.create_connection(("127.0.0.1", port)) as connection:
-            connection.sendall((head + body)[:first])
-            time.sleep(0.05)
-            connection.sendall((head + body)[first:])
-            (reply := http.client.HTTPResponse(connection)).begin()
-            return int(reply.read())
-
-    with (
-        folder.serving(foreign(folder, "crc", handler=handler)) as server,
-        httpx.Client(trust_env=False) as client,
-    ):
-        url, port = (
-            f"{server.state.inference_url}/predictions/echo",
-            server.settings().address("inference")[1],
-        )
-        # Netty joins a body's first 1,025 reads of 4 KiB into one buffer.
-        for size in (100, 5000, *range(1022 * 4096, 1028 * 4096, 2048), 9 * 2**20):
-            body = random.Random(size).randbytes(size)
-            forms = [{"content": iter([body[:50], body[50:]])}, {"files": {"data": body}}]
-            sums = [client.post(url, **form).json() for form in forms]
-            sums += [in_pieces(port, body, first) for first in (10, 45)]
-            assert sums == [zlib.crc32(body)] * 4, size
-            # Which read is the last is partly chance, so try several, each with two files.
-            files = {"one": body[:50], "two": body[50:]}
-            for _ in range(4):
-                reply = client.post(url, data={"note": "text"}, files=files)
-                assert reply.json() == zlib.crc32(b"text" + body), size

@@ -25,7 +25,7 @@ DRILLS: dict[str, Callable[[Stage, float], Findings]] = {
     "worker": lambda stage, most: upsets.worker_killed(stage, 0.5 * most, margin=5),
     "jvm": lambda stage, most: upsets.jvm_killed(stage, 0.5 * most, margin=3),
     "overload": lambda stage, most: floods.overload(stage, most, seconds=60, calm=12),
-    "uploads": lambda stage, most: floods.large_uploads(stage, 0.1 * most, clients=200, waves=3),
+    "uploads": lambda stage, most: floods.large_uploads(stage, 0.1 * most, waves=[200, 200, 800]),
     "soak": lambda stage, most: floods.soak(stage, 0.7 * most, requests=20_000),
 }
 _IMAGES = 100
@@ -38,16 +38,20 @@ def drills(
     names: Annotated[list[str] | None, typer.Argument(metavar="[DRILL...]")] = None,
     model: Annotated[str, typer.Option(help="A built classifier.")] = "resnet18",
     images: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: samples.")] = None,
+    tls_cert: Annotated[Path | None, typer.Option(metavar="FILE", help="Serve HTTPS.")] = None,
+    tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="Its key.")] = None,
 ) -> None:
     """Run drills, each on a private server: roll-outs, worker, jvm, overload, uploads and soak."""
     for name in set(names or []) - DRILLS.keys():
         raise typer.BadParameter(f"There is no drill {name!r}. {suggest(name, DRILLS)}")
     project, has_failed = Project(), False
     files = read_images(Target(model=model, urls=[], images=images))[:_IMAGES]
+    tls = {"--tls-cert": tls_cert, "--tls-key": tls_key}
+    flags = [f"{flag}={path.resolve()}" for flag, path in tls.items() if path]
     for name in names or DRILLS:
         with (
             tempfile.TemporaryDirectory(prefix="servekit-drill-") as root,
-            Stage(project, project.archive_path(model), files, Path(root)) as stage,
+            Stage(project, project.archive_path(model), files, Path(root), flags) as stage,
         ):
             users = 16 * available_cores()
             capacity(stage.url, stage.cases(), users, seconds=2)  # warms the JVM

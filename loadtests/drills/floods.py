@@ -6,7 +6,7 @@ import json
 import random
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -15,9 +15,8 @@ from loadtests.drills.findings import Findings
 from loadtests.drills.stage import Stage
 from loadtests.drills.traffic import (
     GOOD,
-    HUNG,
-    WRONG,
     Case,
+    Outcome,
     in_background,
     poisson,
     send,
@@ -67,8 +66,9 @@ def overload(stage: Stage, capacity: float, seconds: float, calm: float) -> Find
     return found
 
 
-def large_uploads(stage: Stage, rate: float, clients: int, waves: int) -> Findings:
-    """Half are at the model's limit, and half at the server's, which the model refuses."""
+def large_uploads(stage: Stage, rate: float, waves: Sequence[int]) -> Findings:
+    """Each wave is that many clients at once. Half send the model's limit, and half the server's,
+    which the model refuses."""
     assert stage.archive.record
     found, before, settings = Findings(), stage.worker_pids(), stage.server.settings()
     limit, image = int(stage.archive.record.limits.request_mib * 2**20), stage.good[0]
@@ -76,26 +76,30 @@ def large_uploads(stage: Stage, rate: float, clients: int, waves: int) -> Findin
         image._replace(body=image.body.ljust(size, b"\0"), status=200 if size <= limit else 413)
         for size in (min(limit, settings.max_request_size), settings.max_request_size)
     ]
-    wave = [(0.0, case) for case in itertools.islice(itertools.cycle(uploads), clients)]
+
+    def wave(clients: int) -> list[Outcome]:
+        return send(stage.url, [(0.0, uploads[n % 2]) for n in range(clients)])
+
     jvm, peak, all_peak = psutil.Process(stage.server.state.pid), 0.0, 0.0
     with in_background(stage.url, rate, stage.cases()) as others, ThreadPoolExecutor(1) as pool:
-        sending = pool.submit(lambda: [o for _ in range(waves) for o in send(stage.url, wave)])
+        sending = pool.submit(lambda: [outcome for clients in waves for outcome in wave(clients)])
         while not sending.done():
             peak = max(peak, jvm.memory_info().rss / 2**20)
             all_peak = max(all_peak, memory_mib([jvm.pid, *(p.pid for p in jvm.children(True))]))
             time.sleep(0.2)
     outcomes, cap = sending.result(), _jvm_cap_mib(settings.properties.get("vmargs", ""))
     # Large ones too, which would show buffers that were never freed.
-    after = send(stage.url, wave[:4]) + send(stage.url, poisson(rate, stage.cases(), 3))
-    found.note(f"{waves} x {clients} uploads: {tally(outcomes)}")
+    after = wave(4) + send(stage.url, poisson(rate, stage.cases(), 3))
+    found.note(f"waves of {', '.join(map(str, waves))} uploads: {tally(outcomes)}")
+    found.note(f"the slowest of them took {max(each.seconds for each in outcomes):.1f} s")
     found.note(f"ordinary requests meanwhile: {tally(others)}; afterwards: {tally(after)}")
     found.note(f"the JVM peaked at {peak:,.0f} MiB, with limits of {cap:,.0f} MiB")
     found.note(f"the whole server peaked at {all_peak:,.0f} MiB")
-    found.note(f"{len(before - stage.worker_pids())} of {len(before)} workers were restarted")
     found.require(peak < cap + _JVM_OWN_MIB, "the JVM outgrew its limits")
     found.require(all(each.verdict == GOOD for each in after), "it did not recover")
-    verdicts = {each.verdict for each in outcomes + others}
-    found.require(not verdicts & {HUNG, WRONG}, "a hung or wrong reply")
+    found.require({each.verdict for each in outcomes} <= {GOOD, "HTTP 503"}, "another failure")
+    found.require(all(each.verdict == GOOD for each in others), "an ordinary request failed")
+    found.require(stage.worker_pids() == before, "a worker was restarted")
     return found
 
 

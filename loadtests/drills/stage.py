@@ -20,12 +20,19 @@ _SERVEKIT = [sys.executable, "-m", "servekit"]
 
 
 class Stage:
-    def __init__(self, source: Project, archive: Path, images: Sequence[bytes], root: Path) -> None:
+    def __init__(
+        self,
+        source: Project,
+        archive: Path,
+        images: Sequence[bytes],
+        root: Path,
+        flags: Sequence[str] = (),
+    ) -> None:
         self.archive = Archive.read(archive.resolve())
         self.project = Project(root)
         private_settings(source).write(self.project.config)
         self.serve = subprocess.Popen(
-            [*_SERVEKIT, "serve", "--allow-deploy", "--grace", "0", self.archive.path],
+            [*_SERVEKIT, "serve", "--allow-deploy", "--grace", "0", *flags, self.archive.path],
             cwd=root,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

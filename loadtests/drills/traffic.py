@@ -90,7 +90,8 @@ def best_labels(reply: Any) -> tuple[str, ...]:
 
 def _session() -> aiohttp.ClientSession:
     timeout = aiohttp.ClientTimeout(total=_HUNG_SECONDS)
-    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=timeout)
+    connector = aiohttp.TCPConnector(limit=0, ssl=False)  # the server is our own, on loopback
+    return aiohttp.ClientSession(connector=connector, timeout=timeout)
 
 
 async def _send_all(

@@ -10,6 +10,7 @@ from loadtests.drills.stage import Stage
 from loadtests.drills.traffic import GOOD, HUNG, WRONG, in_background, tally
 
 _PATIENCE_SECONDS = 120
+_PAUSE_SECONDS = 1
 
 
 def roll_outs(stage: Stage, rate: float, steps: int) -> Findings:
@@ -42,7 +43,9 @@ def worker_killed(stage: Stage, rate: float, margin: float) -> Findings:
     batch_size = stage.server.client.describe(stage.archive.name)["batchSize"]
     with in_background(stage.url, rate, stage.cases()) as outcomes:
         time.sleep(margin)
-        victim = _a_busy_one(before)
+        # Paused, it keeps the next batch that it gets. Killing an idle worker would prove less.
+        (victim := psutil.Process(min(before))).suspend()
+        time.sleep(_PAUSE_SECONDS)
         victim.kill()
         killed = time.monotonic()
         while len(stage.worker_pids() - {victim.pid}) < len(before):
@@ -79,18 +82,6 @@ def jvm_killed(stage: Stage, rate: float, margin: float) -> Findings:
     found.require(not left, "a process was left")
     found.require(not {each.verdict for each in outcomes} & {HUNG, WRONG}, "a hung or wrong reply")
     return found
-
-
-def _a_busy_one(pids: set[int]) -> psutil.Process:
-    """Killing an idle worker would prove less."""
-    workers, deadline = [psutil.Process(pid) for pid in pids], time.monotonic() + 5
-    while time.monotonic() < deadline:
-        for worker in workers:
-            if any(
-                _status(psutil.Process(t.id)) == psutil.STATUS_RUNNING for t in worker.threads()
-            ):
-                return worker
-    return workers[0]
 
 
 def _status(process: psutil.Process) -> str | None:

@@ -73,14 +73,14 @@ def serve(
     given = {listener: each for listener, each in hosts.items() if each}
     access = Access(given, no_token, allow_deploy, tls_cert, tls_key)
     settings = Settings.read(project.config, port, access)
-    for warning in settings.warnings:
-        warn(warning)
     selection = Selection(project, models or [], forget_deploys, warn)
     for archive in selection.archives:
         warn_of_misfits(archive, settings)
     server = Server.start(project, selection.archives, settings)
     leave_running = False
     try:
+        for warning in settings.warnings:
+            warn(warning)
         say(f"Starting TorchServe with {', '.join(server.state.models)}")
         wait_until_ready(server)
         selection.commit(allow_deploy)

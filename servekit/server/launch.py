@@ -24,11 +24,6 @@ _COUNT_BUFFERS = (
     "-Dio.netty.tryReflectionSetAccessible=true",
     "--add-opens=java.base/java.nio=ALL-UNNAMED",
 )
-# Large uploads then gather in the heap. Among the direct buffers they would leave no room for a
-# batch, which TorchServe then loses, with its worker idle until responseTimeout. But it takes a
-# heap buffer's whole array for the data: so those must be unpooled, must not come from TLS, and
-# need worker_site/ for forms.
-_UPLOADS_IN_HEAP = ("-Dio.netty.noPreferDirect=true", "-Dio.netty.allocator.numHeapArenas=0")
 
 
 def find_java() -> str:
@@ -47,22 +42,29 @@ def find_java() -> str:
     raise UserError(f"TorchServe needs Java 17, and none was found. {fix}")
 
 
-def java_command(settings: Settings, config: Path, store: Path, temp: Path) -> list[str]:
+def installed_jar() -> Path:
     spec = importlib.util.find_spec("ts")
     assert spec and spec.origin, "torchserve is a dependency"
-    package = Path(spec.origin).parent
+    return Path(spec.origin).with_name("frontend") / "model-server.jar"
+
+
+def java_command(
+    settings: Settings, config: Path, store: Path, classes: Path, temp: Path
+) -> list[str]:
+    frontend = installed_jar().parent
     plugins = settings.properties.get("plugins_path", "").removesuffix("/*")
-    class_path = [f"{folder}/*" for folder in (package / "frontend", plugins) if folder]
+    class_path = [str(classes), *(f"{folder}/*" for folder in (frontend, plugins) if folder)]
     return [
         find_java(),
-        f"-Dmodel_server_home={package.parent}",
+        f"-Dmodel_server_home={frontend.parents[1]}",
         f"-Djava.io.tmpdir={temp}",
         f"-Dlog4j.configurationFile={Path(__file__).with_name('log4j2.xml').as_uri()}",
         # This sets the default worker count; older JVMs overlook cgroup v2 quotas.
         f"-XX:ActiveProcessorCount={available_cores()}",
         *_COUNT_BUFFERS,
-        *(() if settings.key_pair else _UPLOADS_IN_HEAP),
         *settings.properties.get("vmargs", "").split(),
+        # Only the optimising compiler uses the CPU's AES instructions.
+        *(["-XX:TieredStopAtLevel=4"] if settings.url("inference").startswith("https") else []),
         *("-cp", os.pathsep.join(class_path), "org.pytorch.serve.ModelServer"),
         *("--python", sys.executable, "-f", str(config), "-s", str(store)),
         "-ncs",  # or an old snapshot would outrank the config
@@ -75,12 +77,7 @@ def java_environment(settings: Settings, temp: Path, logs: Path) -> dict[str, st
     # Engines are given their thread count. This keeps other libraries, and foreign archives,
     # from starting a thread a core in every worker.
     defaults = {"OMP_NUM_THREADS": "1"}
-    paths = [
-        str(Path(__file__).with_name("worker_site")),
-        (inherited | settings.environment).get("PYTHONPATH"),
-    ]
     ours = {
-        "PYTHONPATH": os.pathsep.join(filter(None, paths)),
         "TEMP": temp,
         "TMPDIR": temp,
         "LOG_LOCATION": logs,

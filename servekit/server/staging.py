@@ -1,5 +1,6 @@
 """Laying out what the JVM reads in a temp folder of its own, and starting it."""
 
+import os
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -7,9 +8,10 @@ from pathlib import Path
 
 from servekit.archive import Archive
 from servekit.project import Project
-from servekit.server.launch import java_command, java_environment
+from servekit.server.launch import find_java, installed_jar, java_command, java_environment
 from servekit.server.logs import Logs
 from servekit.server.settings import Settings
+from servekit.server.upload_budget import NoBudget, write_classes
 from servekit.textfiles import replace_file
 
 # Workers' sockets lie in the temp folder, and a socket's path can't pass about 100 bytes.
@@ -29,7 +31,12 @@ def spawn(project: Project, archives: Sequence[Archive], settings: Settings, tem
     settings.follow_renamed(archives)
     settings.resolve_auto_workers(archives, settings.machine())
     settings.write(config := temp / "config.properties")
-    command = java_command(settings, config, store, temp)
+    classes = temp / "classes"
+    try:
+        write_classes(find_java(), installed_jar(), classes)
+    except NoBudget as error:
+        settings.warnings.append(f"A flood of large uploads can stall this server: {error}")
+    command = java_command(settings, config, store, classes, temp)
     logs = Logs(project)
     logs.begin()
     if settings.needs_token:
@@ -75,5 +82,6 @@ def new_temp_folder(project: Project) -> Path:
     """In the project where that fits, since systems clear old files out of /tmp."""
     parents = (project.state.resolve(), Path(tempfile.gettempdir()), Path("/tmp"))
     name_length = len("/servekit-12345678")
-    parent = next(each for each in parents if len(bytes(each)) + name_length <= _MAX_TEMP_PATH)
+    short = (each for each in parents if len(bytes(each)) + name_length <= _MAX_TEMP_PATH)
+    parent = next(each for each in short if os.pathsep not in str(each))  # it joins the class path
     return Path(tempfile.mkdtemp(prefix="servekit-", dir=parent))
