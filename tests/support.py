@@ -281,4 +281,4 @@ class Folder:
 
     def stop(self):
         if server := Server.find(self.project):
-            server.stop()
+            server.stop(seconds=0)  # an orderly one idles for 4 s, and has tests of its own

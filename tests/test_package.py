@@ -90,9 +90,8 @@ def test_the_wheel_alone_starts_a_project_that_builds(tmp_path):
     outside.shell(f"cd {ROOT} && hatchling build -t wheel -d {tmp_path}")
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         assert {name.split("/")[0].split("-")[0] for name in wheel.namelist()} == {"servekit"}
-        assert {"servekit/server/log4j2.xml", "servekit/bench/report.html.j2"} <= {
-            *wheel.namelist()
-        }
+        for name in ("server/log4j2.xml", "server/BoundedAggregator.java", "bench/report.html.j2"):
+            assert f"servekit/{name}" in wheel.namelist()
         wheel.extractall(site := tmp_path / "site")
 
     def python(folder, *arguments):
