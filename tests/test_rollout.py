@@ -7,7 +7,7 @@ import pytest
 
 from servekit.errors import UserError
 from servekit.server.history import History
-from servekit.server.readiness import wait_until_ready
+from servekit.server.readiness import answer_example, wait_until_ready
 from servekit.server.selection import Selection
 from servekit.server.staging import example_path
 from tests.foreign import foreign
@@ -95,6 +95,8 @@ def test_a_server_whose_queue_is_full_counts_as_ready(folder):
         hold, requests = hold_two(folder, pool)
         with pytest.raises(UserError, match="503"):
             ask(folder)
+        with pytest.raises(UserError, match="503"):  # `stream` must not take it for an answer
+            answer_example(server, "echo")
         wait_until_ready(server)
         hold.unlink()
         assert [each.result() for each in requests] == ["one", "one"]

@@ -15,13 +15,16 @@ _GIVE_UP_SECONDS = 3600
 
 
 def wait_until_ready(server: Server, seconds: float = _GIVE_UP_SECONDS) -> None:
-    """Returns once every worker is up and every model has answered its example."""
+    """Returns once every worker is up and every model has answered its example or is too busy."""
     deadline = time.monotonic() + seconds
     for archive in server.state.models.values():
         wait_for_workers(server, archive, server.logs, deadline - time.monotonic())
         try:
             answer_example(server, archive.name)
         except (Refused, Unreachable) as error:
+            # Clients fill the queue while a server restarts. Its workers tried the example at load.
+            if isinstance(error, Refused) and error.is_overload:
+                continue
             problem = f"{archive.name} failed its example request with {error}"
             raise failure(server.logs, problem, archive) from None
 
@@ -40,12 +43,7 @@ def wait_for_workers(
 def answer_example(server: Server, name: str) -> None:
     """An archive built elsewhere has no example, so its ready workers have to do."""
     if example := server.example_file(name):
-        try:
-            server.client.predict(name, example.read_bytes())
-        except Refused as error:
-            # Clients fill the queue while a server restarts. Its workers tried the example at load.
-            if not error.is_overload:
-                raise
+        server.client.predict(name, example.read_bytes())
 
 
 def failure(logs: Logs, problem: str, archive: Archive) -> UserError:
