@@ -12,8 +12,7 @@ from servekit.common.loaded_archive import LoadedArchive
 from servekit.common.project import Project
 from servekit.runtime.errors import RequestError
 from servekit.server.client import Refused
-from servekit.server.monitoring.readiness import wait_until_ready
-from servekit.server.private import private_settings, remove_private, start_private
+from servekit.server.private import private_server
 from servekit.tasks.registry import task_of
 
 _ONNX_HANDLER = Path(__file__).with_name("stock_onnx_handler.py")
@@ -41,19 +40,18 @@ def compare(project: Project, old: Archive, new: Path, images: Mapping[str, byte
 
 
 def _old_answers(project: Project, old: Archive, images: Mapping[str, bytes]) -> dict[str, Any]:
-    folder, answers = Project(Path(tempfile.mkdtemp(prefix="servekit-import-"))), {}
-    try:
-        server = start_private(folder, [_runnable(old, folder.root)], private_settings(project))
-        wait_until_ready(server)
+    answers = {}
+    with (
+        tempfile.TemporaryDirectory(prefix="servekit-import-") as folder,
+        private_server(project, [_runnable(old, Path(folder))]) as server,
+    ):
         for name, image in images.items():
             try:
                 answers[name] = server.client.predict(f"{old.name}/{old.version}", image)
             except Refused as error:  # the stock handlers fail on grey images and on transparency
                 refusal = error
-        if not answers:
-            raise UserError(f"The old archive answered none of the images: {refusal}")
-    finally:
-        remove_private(folder)
+    if not answers:
+        raise UserError(f"The old archive answered none of the images: {refusal}")
     return answers
 
 

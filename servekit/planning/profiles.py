@@ -15,12 +15,12 @@ from servekit.common.files import replace_file
 from servekit.common.hardware import this_machine
 from servekit.common.project import Project
 from servekit.planning.profiler import Profiler
-from servekit.planning.scratch import scratch_server
 from servekit.planning.workload import Model, Profile
 from servekit.runtime.record import LABELS_FILE, NETWORKS_DIR, RECORD_FILE
 from servekit.server.config.settings import Settings
 from servekit.server.deploy.selection import Selection
 from servekit.server.fleet.checks import installation
+from servekit.server.private import private_server
 from servekit.server.process import Server
 
 _RECORD_KEYS = {"handler", "options", "limits", "device", "workers", "threads", "shared_engine"}
@@ -86,7 +86,7 @@ class Profiles:
 
     def _measure(self, archive: Archive, images: Path | None) -> Profile:
         self._on_measure(f"Profiling {archive.name} with {images or 'the sample images'}")
-        with scratch_server(self._project, [archive]) as server:
+        with private_server(self._project, [archive]) as server:
             timeout = server.client.timeout
             target = prepare(target_on(server, archive.name), images, timeout, server=server)
             return Profiler(server, target).measure()

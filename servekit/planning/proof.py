@@ -11,10 +11,10 @@ from servekit.common.errors import UserError
 from servekit.common.project import Project
 from servekit.planning.profiles import target_on
 from servekit.planning.result import Measured, Proof
-from servekit.planning.scratch import scratch_server
 from servekit.planning.simulation import Simulator, highest_passing, milliseconds
 from servekit.planning.workload import Rates
 from servekit.server.fleet.budget import Budget
+from servekit.server.private import private_server
 
 _LEAST_SLOWDOWN, _MOST_SLOWDOWN = 1.1, 4.0
 
@@ -61,7 +61,7 @@ class Prover:
         ]
         archives = [self._archives[each.model] for each in demands]
         size = self._simulator.machine.budget
-        with scratch_server(self._project, archives, Budget(size=size, ceiling=size)) as server:
+        with private_server(self._project, archives, Budget(size=size, ceiling=size)) as server:
             benchmark = replace(benchmark, timeout=server.client.timeout)
             located = target_on(server, demands[0].model)
             result, folder = benchmark.measure_traffic(located, demands, server)

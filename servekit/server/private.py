@@ -2,13 +2,16 @@
 
 import shutil
 import socket
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from servekit.common.archive import Archive
+from servekit.common.locks import locked
 from servekit.common.project import Project
 from servekit.server.config.settings import Settings
+from servekit.server.fleet.budget import Budget
+from servekit.server.monitoring.readiness import wait_until_ready
 from servekit.server.process import Server
 
 
@@ -48,6 +51,24 @@ def start_private(folder: Project, archives: Sequence[Archive], settings: Settin
     with suppress(OSError):
         Path(f"/proc/{server.state.pid}/oom_score_adj").write_text("1000")
     return server
+
+
+@contextmanager
+def private_server(
+    project: Project, archives: Sequence[Archive], budget: Budget | None = None
+) -> Iterator[Server]:
+    """A server that is ready, and lasts for one block. Two in one project take turns, since each
+    would disturb the other's timings."""
+    folder, settings = Project(project.state / "private"), private_settings(project)
+    settings.budget = budget or settings.budget
+    with locked(project.state / "private.lock"):
+        remove_private(folder)  # left by a command that was killed
+        try:
+            server = start_private(folder, archives, settings)
+            wait_until_ready(server)
+            yield server
+        finally:
+            remove_private(folder)
 
 
 def remove_private(folder: Project) -> None:
