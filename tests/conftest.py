@@ -44,7 +44,7 @@ class Fragile(ImageHandler):
         return batch[:, 0, 0, 0]
 
     def postprocess(self, red, options):
-        return {6: object(), 7: float("nan"), 8: "x" * 7_000_000}.get(red, {"red": red})
+        return {6: object(), 7: float("nan"), 8: "x" * 11_000_000}.get(red, {"red": red})
 """
 
 
@@ -106,6 +106,8 @@ def zoo(tmp_path_factory):
     # A long delay, so that requests sent together are sure to share a batch.
     batching = {"workers": 1, "batchSize": 8, "maxBatchDelay": 1000}
     zoo.define_colours("colours", workers=1, limits={"megapixels": 4, "images": 5})
+    config = zoo.project.config.read_text()
+    zoo.write("config.properties", f"{config}max_response_size=10000000\n")
     zoo.write("handlers/fragile.py", FRAGILE_HANDLER)
     zoo.define("fragile", handler="fragile", responseTimeout=4, **batching)
     zoo.write("handlers/moderator.py", code_blocks("docs/handlers.md", "python")[0])

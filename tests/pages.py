@@ -31,7 +31,7 @@ def font(name, size):
     try:
         return ImageFont.truetype(name, size)
     except OSError:
-        pytest.skip(f"needs {name}: apt-get install fonts-liberation fonts-dejavu-core")
+        pytest.skip(f"needs {name}: apt-get install fonts-{{liberation,dejavu-core,noto-cjk}}")
 
 
 def squashed(text):

@@ -1,38 +1,45 @@
 """OCR: a page's text in reading order, with each line's box and score. Each stage is a module."""
 
 import json
-from typing import Any
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 import cv2
-import numpy as np
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator
 
-from servekit.runtime import DocumentHandler, DocumentOptions, Image, NDArray, output
+from servekit.runtime import (
+    BadRequest,
+    Document,
+    DocumentHandler,
+    DocumentOptions,
+    Image,
+    TextLayer,
+    output,
+)
 
+from . import own_text, reply
 from .detection import Detector
 from .joining import join_overlapping
 from .layout import in_rows
-from .line import Line
+from .line import Line, main_angle
 from .lone_marks import with_lone_marks
 from .orientation import read_oriented
+from .page import Page
 from .proofreading import proofread
 from .recognition import Recogniser
 from .regions import Regions, boxes_on
+from .reply import Json
 from .scale import find_boxes
 from .slope import row_slope
 from .trial import check_reading
-from .undrawn import reading_angle, undrawn_lines
-
-_WARNINGS = {
-    "UnreadText": "Some text was found but not read, so it is missing or incomplete in the reply. "
-    "It may be illegible, or in a script that needs another recogniser.",
-    "MissingFont": "Some of the PDF's text is not in the reply, because its font is neither "
-    "embedded nor on the server. Save the PDF with its fonts embedded.",
-}
+from .undrawn import undrawn_lines
 
 
 class Ocr(DocumentHandler):
     task = "ocr"
+    has_independent_pages = True
 
     class Options(DocumentOptions):
         min_score: float = Field(default=0.5, ge=0, le=1, description="The lowest score to keep.")
@@ -40,69 +47,129 @@ class Ocr(DocumentHandler):
             default=None,
             description="Boxes to read instead of detecting text: [[left, top, right, bottom]].",
         )
+        words: bool = Field(default=False, description="Give each line's words, with their boxes.")
+        tables: bool = Field(default=False, description="Give each page's tables, as rows.")
+        format: Literal["json", "text", "hocr", "alto", "pdf"] = Field(
+            default="json", description="The reply's format. pdf is a searchable PDF."
+        )
+        text_layer: Literal["ignore", "auto", "only"] = Field(
+            default="ignore", description="Whether to take a PDF's own text in place of OCR."
+        )
+
+        @field_validator("text_layer")
+        @classmethod
+        def _needs_ocr(cls, value: str, known: ValidationInfo) -> str:
+            if value != "ignore" and known.data.get("regions") is not None:
+                raise ValueError("regions are always read by OCR, so leave out one of the two")
+            if value == "only" and known.data.get("format") == "pdf":
+                raise ValueError("it would add no text to the PDF, so use auto")
+            return value
 
     def setup(self) -> None:
         cv2.setNumThreads(1)  # the cores belong to the other workers, and to the engine
         self.detector = Detector(self.networks["detector"], **self._settings("detector"))
         self.recogniser = Recogniser(self.networks["recogniser"], **self._settings("recogniser"))
+        self._checked_fonts: WeakKeyDictionary[Document, list[own_text.Glyphs]]
+        self._checked_fonts = WeakKeyDictionary()
 
     def check(self) -> None:
         check_reading(
             self.recogniser.characters, lambda page: self.read_page(page, self.Options())["text"]
         )
 
-    def read_page(self, page: Image, options: Options) -> dict[str, Any]:
-        undrawn = undrawn_lines(page)
-        if options.regions is None:
-            boxes = join_overlapping(find_boxes(self.detector, page))
-            lines, angle = read_oriented(self.recogniser, page, boxes)
-            angle = row_slope(page, lines, angle)
-            lines = with_lone_marks(self.recogniser, page, lines, angle)
-            lines = [proofread(self.recogniser, page, line) for line in lines] + undrawn
-            kept = [line for line in lines if line.score >= options.min_score and not line.is_speck]
-            rows = in_rows(kept, angle if boxes else reading_angle(undrawn))
-            lost = [line.box for line in undrawn if not line.text]
-        else:
-            # Every region keeps its place in the reply, so the caller can match them up.
-            lines = self.recogniser.read(page, boxes_on(page, options.regions))
-            lines = [proofread(self.recogniser, page, line) for line in lines]
-            rows = [[line if line.score >= options.min_score else line.blank()] for line in lines]
-            lost = [line.box for line in undrawn]
-        result = {
-            "text": "\n".join(" ".join(line.text for line in row) for row in rows),
-            "width": page.width,
-            "height": page.height,
-            "lines": [_as_json(line, page) for row in rows for line in row],
-        }
-        unread = [line.box for line in lines if line.is_incomplete]
-        warnings = [
-            {
-                "type": kind,
-                "message": _WARNINGS[kind],
-                "boxes": [_in_pixels(b, page) for b in boxes],
-            }
-            for kind, boxes in (("UnreadText", unread), ("MissingFont", lost))
-            if boxes
-        ]
-        return result | {"warnings": warnings} if warnings else result
+    def read_document_page(self, document: Document, index: int, options: Options) -> Json:
+        if options.format == "pdf" and document.is_signed:
+            raise BadRequest(
+                "The PDF is signed, and adding text to it would break the signature. Ask for "
+                "another format, or send an unsigned copy."
+            )
+        # A searchable PDF must not gain a second copy of the text that it has.
+        is_pdf_of_all = options.format == "pdf" and options.regions is None
+        if options.text_layer == "ignore" and not is_pdf_of_all:
+            return self.read_page(document.page(index), options)
 
-    def combine(self, pages: list[dict[str, Any]], options: Options) -> dict[str, Any]:
+        layer, image = document.text_layer(index), cache(partial(document.page, index))
+        checked = self._checked_fonts.setdefault(document, [])
+        if layer and not own_text.is_trusted(self.recogniser, layer, image, checked):
+            layer = None
+        if options.text_layer == "only":
+            return _from_layer_alone(layer, image, options)
+        own = own_text.lines_of([word for word in layer.words if word.is_shown]) if layer else []
+        if not (layer and own):
+            return self.read_page(image(), options) | {"source": "ocr"}
+        if layer.has_undrawn or own_text.has_other_marks(layer):
+            page = self._read(document.page(index, without_text=True), options, own)
+        else:
+            page = Page.of_layer(layer, own)
+        return page.with_sources(_as_json(page, options))
+
+    def read_page(self, page: Image, options: Options) -> Json:
+        read = self._read if options.regions is None else self._read_regions
+        return _as_json(read(page, options), options)
+
+    def combine(self, pages: list[Json], options: Options) -> Json:
         texts = [page.pop("text") for page in pages]
         return {"text": "\n\n".join(text for text in texts if text.strip()), "pages": pages}
 
+    def combine_document(
+        self, document: Document, pages: Mapping[int, Json], options: Options
+    ) -> Json:
+        result = self.combine(list(pages.values()), options)
+        if options.format != "json":
+            result["document"] = reply.as_file(options.format, document, pages, result["text"])
+            for line in (line for page in pages.values() for line in page["lines"]):
+                if not options.words:
+                    line.pop("words", None)
+        return result
+
     @output("text", "BYTES")
-    def whole_text(self, reply: dict[str, Any]) -> str:
+    def whole_text(self, reply: Json) -> str:
         return str(reply["text"])
+
+    def _read(self, image: Image, options: Options, own: Sequence[Line] = ()) -> Page:
+        """`own` are lines of the page's text layer, which the image does not show."""
+        undrawn = undrawn_lines(image)
+        boxes = join_overlapping(find_boxes(self.detector, image))
+        lines, angle = read_oriented(self.recogniser, image, boxes)
+        angle = row_slope(image, lines, angle)
+        lines = with_lone_marks(self.recogniser, image, lines, angle)
+        lines = [proofread(self.recogniser, image, line) for line in lines]
+        lines += [*undrawn, *own]
+        kept = [line for line in lines if line.score >= options.min_score and not line.is_speck]
+        angle = main_angle(kept) if own or not boxes else angle
+        lost = [line for line in undrawn if not line.text]
+        return Page(image.size, image, in_rows(kept, angle), angle, _warnings(lines, lost))
+
+    def _read_regions(self, image: Image, options: Options) -> Page:
+        """Every region keeps its place in the reply, so the caller can match them up."""
+        lines = self.recogniser.read(image, boxes_on(image, options.regions or []))
+        lines = [proofread(self.recogniser, image, line) for line in lines]
+        rows = [[line if line.score >= options.min_score else line.blank()] for line in lines]
+        warnings = _warnings(lines, undrawn_lines(image))
+        return Page(image.size, image, rows, main_angle(lines), warnings)
 
     def _settings(self, network: str) -> Any:
         """Return the settings that the build took from a network's inference.yml."""
         return json.loads(self.file(f"{network}.json").read_bytes())
 
 
-def _as_json(line: Line, page: Image) -> dict[str, Any]:
-    return {"text": line.text, "score": round(line.score, 4), "box": _in_pixels(line.box, page)}
+def _from_layer_alone(layer: TextLayer | None, image: Any, options: Ocr.Options) -> Json:
+    """With no OCR to replace it, the invisible text of an earlier OCR counts too."""
+    words = [e for e in layer.words if e.is_shown or e.is_invisible] if layer else []
+    lines = own_text.lines_of(words)
+    undrawn = undrawn_lines(image()) if layer and layer.has_undrawn else []
+    lines += [line for line in undrawn if line.text]
+    page = Page.of_layer(layer, lines) if layer else Page(image().size, image(), [], 0, {})
+    page.warnings |= _warnings([], [line for line in undrawn if not line.text])
+    if not lines:
+        page.warnings["NoTextLayer"] = []
+    return _as_json(page, options) | {"source": "text_layer"}
 
 
-def _in_pixels(box: NDArray, page: Image) -> NDArray:
-    pixels: NDArray = np.clip(box.round(), 0, page.size).astype(int)
-    return pixels
+def _warnings(lines: Sequence[Line], lost: Sequence[Line]) -> dict[str, list[Any]]:
+    found = {"UnreadText": [line for line in lines if line.is_incomplete], "MissingFont": lost}
+    return {kind: [line.box for line in each] for kind, each in found.items() if each}
+
+
+def _as_json(page: Page, options: Ocr.Options) -> Json:
+    return page.as_json(options.words or options.format in ("hocr", "alto", "pdf"), options.tables)

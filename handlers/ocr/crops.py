@@ -27,12 +27,22 @@ def standard_width(width: float) -> int:
 
 def cut(page: Image, box: NDArray, width: int, height: int) -> NDArray:
     """Return the box's pixels as uint8 RGB of shape (height, width, 3)."""
+    return _cut(page, box, width, height, "RGB", cv2.INTER_CUBIC)
+
+
+def cut_grey(page: Image, box: NDArray, width: int, height: int) -> NDArray:
+    """A quicker cut for finding ink, of shape (height, width)."""
+    return _cut(page, box, width, height, "L", cv2.INTER_LINEAR)
+
+
+def _cut(page: Image, box: NDArray, width: int, height: int, mode: str, method: int) -> NDArray:
     size = np.array(page.size)
     start = np.clip(np.floor(box.min(axis=0)) - 2, 0, size - 1).astype(int)
     end = np.clip(np.ceil(box.max(axis=0)) + 2, start + 1, size).astype(int)
     # A warp skips pixels, so large text is first shrunk by averaging.
     factor = max(1, int(min(geometry.height(box) / height, geometry.width(box) / width)))
-    region = np.asarray(page.reduce(factor, (*start.tolist(), *end.tolist())))
+    part = page.reduce(factor, (*start.tolist(), *end.tolist()))
+    region = np.asarray(part if part.mode == mode else part.convert(mode))
     # Repeating the page's edge would smear a line that has no margin, and make a comma of its dot.
     overhangs = (box < 0).any() or (box > size).any()
     border = cv2.BORDER_CONSTANT if overhangs else cv2.BORDER_REPLICATE
@@ -44,7 +54,7 @@ def cut(page: Image, box: NDArray, width: int, height: int) -> NDArray:
         region,
         np.column_stack([across, down, origin]),
         (width, height),
-        flags=cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP,
+        flags=method | cv2.WARP_INVERSE_MAP,
         borderMode=border,
         borderValue=edge_colour(region).tolist() if overhangs else (0, 0, 0),
     )

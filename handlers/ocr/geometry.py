@@ -31,7 +31,7 @@ def direction(box: NDArray) -> float:
 
 def turned(box: NDArray, quarters: int) -> NDArray:
     """Reorder the corners for text that is rotated clockwise by this many quarter turns."""
-    return np.roll(box, -quarters, axis=0)
+    return box[[(corner + quarters) % 4 for corner in range(4)]]
 
 
 def facing(box: NDArray, angle: float) -> NDArray:

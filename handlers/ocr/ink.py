@@ -42,3 +42,12 @@ def find_marks(contrast: NDArray, threshold: float) -> Marks:
     _, labels, stats, _ = cv2.connectedComponentsWithStats(is_ink)
     corners, sizes = stats[1:, :2], stats[1:, 2:4]
     return Marks(labels, np.hstack([corners, corners + sizes]), stats[1:, 4])
+
+
+def runs(is_ink: NDArray, shape: tuple[int, int]) -> NDArray:
+    """Keep only the ink that fills a rectangle of this height and width, as a rule does."""
+    kernel = np.ones([side | 1 for side in shape], np.uint8)
+    found: NDArray = cv2.morphologyEx(
+        is_ink.astype(np.uint8), cv2.MORPH_OPEN, kernel, borderValue=(0,)
+    )
+    return found

@@ -1,5 +1,6 @@
 """A line of text, as the OCR stages pass it to one another."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,6 +8,7 @@ from typing import NamedTuple
 
 from servekit.runtime import NDArray
 
+from . import geometry
 from .right_to_left import logical_order
 
 SURE = 0.97  # the recogniser gives upside-down text about 0.8
@@ -20,6 +22,14 @@ class Place(NamedTuple):
 
     character: str
     x: float  # as a share of the box's width
+    score: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Word:
+    text: str
+    score: float
+    box: NDArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +39,8 @@ class Line:
     box: NDArray
     is_incomplete: bool = False  # the box holds text that was not read
     known_text: str = ""  # from a PDF's text layer or a mark's shape, in place of a reading
+    known_words: Sequence[Word] = ()  # from a PDF's text layer
+    is_own_text: bool = False  # whether the PDF has this text already
 
     @cached_property
     def text(self) -> str:
@@ -49,6 +61,19 @@ class Line:
 
     def blank(self) -> "Line":
         return Line((), self.score, self.box)
+
+
+def main_angle(lines: Sequence[Line]) -> float:
+    """Return the direction of most of the text, for lines whose boxes are exact."""
+    lengths: Counter[float] = Counter()
+    for line in lines:
+        lengths[round(geometry.direction(line.box), 2)] += len(line.text)
+    return max(lengths, key=lengths.__getitem__, default=0.0)
+
+
+def is_unspaced(character: str) -> bool:
+    """Whether a character is Chinese or Japanese. Korean has spaces between its words."""
+    return is_wide(character) and not "\uac00" <= character <= "\ud7af"
 
 
 def is_wide(character: str) -> bool:

@@ -165,4 +165,5 @@ def _as_digit(recogniser: Recogniser, page: Image, box: NDArray) -> Line | None:
     (line,) = recogniser.skim(strip, [geometry.from_bounds([0, 0, *strip.size], 0)])
     digit = re.fullmatch(r"25 ?(\d) ?43", line.text)
     score = line.score ** len(line.places)  # about the mark's own, as the drawn digits are sure
-    return Line([Place(digit[1], 0.5)], score, box) if digit and score >= MIN_LONE_SCORE else None
+    is_sure = score >= MIN_LONE_SCORE
+    return Line([Place(digit[1], 0.5, score)], score, box) if digit and is_sure else None

@@ -59,7 +59,7 @@ def proofread(recogniser: Recogniser, page: Image, line: Line) -> Line:
 def _lacks_letters(line: Line, letters: NDArray, width: int) -> bool:
     """Whether a word's length of ink, or two letters of a clear line, lie where none was read."""
     is_read = np.zeros(len(letters), bool)
-    for character, x in line.places if line.score >= _MIN_SCORE and len(letters) else ():
+    for character, x, _ in line.places if line.score >= _MIN_SCORE and len(letters) else ():
         if not character.isspace():
             reach = _HEIGHT * (_WIDE_REACH if is_wide(character) else _REACH)
             distances = np.maximum(letters[:, 0] - x * width, x * width - letters[:, 2])

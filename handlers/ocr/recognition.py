@@ -33,6 +33,7 @@ class Recogniser:
         self._network = network
         self._height = height
         self.characters = characters  # by class; CTC's blank is the first
+        self.known = frozenset(characters)
 
     def read(self, page: Image, boxes: Sequence[NDArray]) -> list[Line]:
         return self.reconsider(page, self.skim(page, boxes))
@@ -87,8 +88,9 @@ class Recogniser:
         texts = [self.characters[each] for each in classes[starts][is_character]]
         if not "".join(texts).strip():
             return Line((), 0.0, box)
-        score = np.maximum.reduceat(steps[:, 0], starts)[is_character].mean()
-        return Line(list(map(Place, texts, middles[is_character].tolist())), float(score), box)
+        scores = np.maximum.reduceat(steps[:, 0], starts)[is_character]
+        places = map(Place, texts, middles[is_character].tolist(), scores.tolist())
+        return Line(list(places), float(scores.mean()), box)
 
 
 def _is_long(line: Line) -> bool:

@@ -12,7 +12,7 @@ def is_right_to_left(text: str) -> bool:
 
 def logical_order(visual: str) -> str:
     """Return the text that Unicode's bidirectional algorithm would display as `visual`."""
-    if not any(map(is_right_to_left, visual)):
+    if visual.isascii() or not any(map(is_right_to_left, visual)):
         return visual
     from bidi.algorithm import get_display  # only these scripts need the library
 

@@ -14,8 +14,8 @@ def encode(image: Image, file_format: str = "PNG", **settings: Any) -> bytes:
     return buffer.getvalue()
 
 
-def read_with_servekit(model: LoadedArchive, data: bytes) -> Any:
-    (reply,) = model.answer([data])
+def read_with_servekit(model: LoadedArchive, data: bytes, **options: object) -> Any:
+    (reply,) = model.answer([data], **options)
     if isinstance(reply, RequestError):
         raise reply
     return reply

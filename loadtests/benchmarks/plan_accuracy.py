@@ -23,12 +23,12 @@ from servekit.common.archive import Archive
 from servekit.common.project import Project
 from servekit.common.terminal import say
 from servekit.planning.profiles import Profiles, target_on
-from servekit.planning.scratch import scratch_server
 from servekit.planning.simulation import simulating
 from servekit.planning.workload import Machine, Model
 from servekit.runtime.cores import available_cores
 from servekit.runtime.record import Priority
 from servekit.server.fleet.budget import Budget
+from servekit.server.private import private_server
 
 SECONDS, WARM_UP = 45, 4
 STEP = 1.2  # the planner's default growth, so the first load is one that it calls safe
@@ -97,7 +97,7 @@ def measure(project: Project, mix: str, images: dict[str, Path]) -> str:
     machine = Machine(cores, budget.size, max(each.profile.base_bytes for each in rates))
     with simulating(machine) as simulator:
         predicted, worsts = simulator.headroom(rates, with_generator=True), list[float]()
-    with scratch_server(project, archives, budget) as server:
+    with private_server(project, archives, budget) as server:
         located = target_on(server, demands[0].model)
         targets = prepare_mix(located, demands, None, server.client.timeout, server=server)
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from servekit.cli.options import ModelOptions, parse_pairs
+from servekit.cli.options import FormatOption, ModelOptions, parse_pairs, with_format
 from servekit.common.project import Project
 from servekit.common.terminal import say, warn
 
@@ -30,6 +30,13 @@ def batch(
         int | None,
         typer.Option(min=1, metavar="N", help="Worker processes.  [default: one a core]"),
     ] = None,
+    documents: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write a file in --format for each input.")
+    ] = None,
+    file_format: FormatOption = None,
+    fail_on_error: Annotated[
+        bool, typer.Option("--fail-on-error", help="Exit 1 if any input has an error.")
+    ] = False,
 ) -> None:
     """Run an archive over many files, with no server.
 
@@ -38,16 +45,21 @@ def batch(
     """
     from servekit.offline.batch.job import run_batch
 
-    part, options = _parse_shard(shard), parse_pairs(option)
-    summary = run_batch(Project(), model, sources, out, part, options, workers)
+    options = with_format(parse_pairs(option), file_format, documents, "--documents")
+    part = _parse_shard(shard)
+    summary = run_batch(Project(), model, sources, out, part, options, workers, documents)
     with_warnings = f", {len(summary.warnings):,} with warnings" if summary.warnings else ""
-    say(f"{out}: {summary.results:,} results, {summary.errors:,} errors{with_warnings}")
+    say(f"{out}: {summary.results:,} results, {summary.errors.total():,} errors{with_warnings}")
+    if summary.errors:
+        say("Errors: " + ", ".join(f"{n:,} {kind}" for kind, n in summary.errors.most_common()))
     for warning in summary.warnings[:_MAX_FILES_NAMED]:
         warn(warning)
     if (unnamed := len(summary.warnings) - _MAX_FILES_NAMED) > 0:
         warn(f'Other files with warnings: {unnamed:,}. Search {out} for "warnings".')
     if summary.skipped:
         say(f"Files skipped for having no image or PDF extension: {summary.skipped:,}")
+    if fail_on_error and summary.errors:
+        raise typer.Exit(1)
 
 
 def _parse_shard(written: str) -> tuple[int, int]:

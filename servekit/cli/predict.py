@@ -1,12 +1,13 @@
 """The predict command."""
 
 import json
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from servekit.cli.options import ModelOptions, parse_pairs
+from servekit.cli.options import FormatOption, ModelOptions, parse_pairs, with_format
 from servekit.common.project import Project
 from servekit.common.terminal import report_error, say, warn
 
@@ -24,12 +25,22 @@ def predict(
             metavar="DIR", help="Write pictures of the results, such as pages with boxes."
         ),
     ] = None,
+    file_format: FormatOption = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write a file in --format for each input.")
+    ] = None,
+    csv: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write each table that OCR finds as CSV.")
+    ] = None,
 ) -> None:
     """Send files to this folder's server, and print the answers."""
     from servekit.offline.served_model import ServedModel
     from servekit.server.client import Refused
 
-    served = ServedModel(Project(), model, parse_pairs(option))
+    options = with_format(parse_pairs(option), file_format, out, "--out")
+    served = ServedModel(Project(), model, options | {"tables": "true"} if csv else options, files)
+    if out:
+        served.check_documents(out)
     for warning in served.warnings:
         warn(warning)
     failed = False
@@ -40,11 +51,16 @@ def predict(
             report_error(f"{file}: {getattr(error, 'strerror', error)}")
             failed = True
             continue
-        lines = [str(file), *(f"  {line}" for line in prediction.task.describe(prediction.reply))]
+        described = [] if out else prediction.task.describe(prediction.reply)
+        lines = [str(file), *(f"  {line}" for line in described)]
         say(json.dumps(prediction.reply) if as_json else "\n".join(lines))
         for warning in prediction.warnings:
             warn(warning)
-        for path in served.draw(prediction, draw) if draw else ():
+        for path in chain(
+            served.draw(prediction, draw) if draw else (),
+            served.save_document(prediction, out) if out else (),
+            served.save_tables(prediction, csv) if csv else (),
+        ):
             if not as_json:
                 say(f"  -> {path}")
     if failed:

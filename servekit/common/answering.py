@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from servekit.runtime.clock import Clock
 from servekit.runtime.errors import BadRequest, RequestError, attempt
-from servekit.runtime.handlers.options import parse_options
 from servekit.runtime.pipeline import Pipeline
 from servekit.runtime.protocols.plain import check_size
-from servekit.runtime.protocols.replies import Reply, to_json
+from servekit.runtime.protocols.replies import Reply, ReplyEncoder, to_json
 from servekit.runtime.record import Limits
 from servekit.runtime.request import Request
 
@@ -18,17 +17,16 @@ class Item(NamedTuple):
     data: bytes  # a file, or for a tensor model a v2 request
     options: Mapping[str, object]
     is_limited: bool = True  # whether limits.request_mib applies
-
-
-class OptionCheck(NamedTuple):
-    """Asks a pool's worker process whether its handler accepts these options."""
-
-    options: Mapping[str, object]
+    encoder: ReplyEncoder = ReplyEncoder()
 
 
 class Answer(NamedTuple):
     json: bytes
     is_error: bool = False
+
+    @classmethod
+    def of(cls, reply: Reply) -> "Answer":
+        return cls(reply.body, reply.error is not None)
 
     @classmethod
     def failure(cls, error: RequestError) -> "Answer":
@@ -49,12 +47,6 @@ def answer_items(pipeline: Pipeline, items: Sequence[Item]) -> list[Reply]:
     return pipeline.run([_as_request(pipeline, item) for item in items], Clock())
 
 
-def check_options(pipeline: Pipeline, check: OptionCheck) -> Answer:
-    values = pipeline.record.options | dict(check.options)
-    outcome = attempt(parse_options, pipeline.handler.Options, values)
-    return Answer.failure(outcome) if isinstance(outcome, RequestError) else Answer(b"null")
-
-
 def read_within(path: Path, limits: Limits) -> bytes:
     check_size(path.stat().st_size, limits)
     return path.read_bytes()
@@ -64,7 +56,7 @@ def _as_request(pipeline: Pipeline, item: Item) -> Request:
     if not pipeline.parser.takes_tensors:
         size = len(item.data) if item.is_limited else 0
         too_large = attempt(check_size, size, pipeline.record.limits)
-        return Request([item.data], dict(item.options), error=too_large)
+        return Request([item.data], dict(item.options), item.encoder, error=too_large)
     request = pipeline.read_body(item.data)
     if request.encoder.is_binary:
         return Request(error=BadRequest("Only the server gives binary outputs. Ask for JSON."))

@@ -45,7 +45,7 @@ class LoadedArchive:
 
     def outcomes(self, items: Sequence[Item]) -> list[Any | RequestError]:
         replies = answer_items(self.pipeline, items)
-        return [reply.error or json.loads(reply.body) for reply in replies]
+        return [e.error or (e.file.content if e.file else json.loads(e.body)) for e in replies]
 
     def close(self) -> None:
         self._remove_folder()

@@ -78,21 +78,22 @@ def budget_bar(seconds: float, description: str) -> Iterator[Callable[[str, floa
 
 
 @contextmanager
-def rate_bar(total: int, done: int, unit: str) -> Iterator[Callable[[int], None]]:
+def rate_bar(total: int, done: float, unit: str) -> Iterator[Callable[[float], None]]:
     """A bar with the rate and the time left. With no terminal, it prints them periodically."""
     from rich.progress import BarColumn
 
     with _bar(BarColumn(), "{task.description}") as bar:
-        task = bar.add_task(f"{done:,}/{total:,} {unit}", total=total, completed=done)
+        task = bar.add_task(f"{done:,}/{total:,} {unit}", total=total, completed=int(done))
         began, earlier = time.monotonic(), done
         line_at = began + _LOG_EVERY_SECONDS
 
-        def advance(count: int) -> None:
+        def advance(count: float) -> None:
             nonlocal done, line_at
             done, now = done + count, time.monotonic()
-            if rate := (done - earlier) / (now - began):
+            if done > earlier + 1e-6:
+                rate = (done - earlier) / (now - began)
                 left = timedelta(seconds=round((total - done) / rate))
-                text = f"{done:,}/{total:,} {unit}, {rate:,.1f} a second, {left} left"
+                text = f"{round(done, 2):,.10g}/{total:,} {unit}, {rate:,.1f} a second, {left} left"
                 bar.update(task, completed=done, description=text)
                 if now > line_at and not bar.console.is_terminal:
                     line_at = now + _LOG_EVERY_SECONDS

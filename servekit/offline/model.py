@@ -4,9 +4,10 @@ import io
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias, overload
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from PIL import ImageOps
@@ -16,7 +17,7 @@ from servekit.common.answering import Item, read_within
 from servekit.common.loaded_archive import LoadedArchive
 from servekit.runtime.errors import RequestError
 from servekit.runtime.media.images import decoder_errors
-from servekit.runtime.types import Json
+from servekit.runtime.protocols.replies import FileEncoder
 
 Input: TypeAlias = bytes | bytearray | memoryview | str | os.PathLike[str] | Image
 
@@ -40,19 +41,12 @@ class Model:
     def version(self) -> str:
         return self._record.version
 
-    def predict(self, image: Input, /, **options: object) -> Json:
-        """Return the reply that the server would send, or raise its RequestError."""
-        return next(self._answers([image], False, options))  # type: ignore[no-any-return]
+    def predict(self, image: Input, /, **options: object) -> Any:
+        """Return the reply that the server would send, or raise its RequestError.
 
-    @overload
-    def predict_many(
-        self, images: Iterable[Input], /, *, return_errors: Literal[False] = False, **options: Any
-    ) -> Iterator[Json]: ...
-
-    @overload
-    def predict_many(
-        self, images: Iterable[Input], /, *, return_errors: bool, **options: Any
-    ) -> Iterator[Json | RequestError | OSError]: ...
+        A reply is parsed JSON. In another format, it is text or bytes.
+        """
+        return next(self._answers([image], False, options))
 
     def predict_many(
         self, images: Iterable[Input], /, *, return_errors: bool = False, **options: Any
@@ -100,14 +94,15 @@ class Model:
                 yield outcome
 
     def _read(self, image: Input, options: Mapping[str, object]) -> Item | RequestError | OSError:
+        item = partial(Item, options=options, encoder=FileEncoder())
         try:
             if isinstance(image, bytes | bytearray | memoryview):
-                return Item(bytes(image), options)
+                return item(bytes(image))
             if isinstance(image, str | os.PathLike):
-                return Item(read_within(Path(image).expanduser(), self._record.limits), options)
+                return item(read_within(Path(image).expanduser(), self._record.limits))
             if isinstance(image, Image):
                 with decoder_errors(self._record.limits.megapixels):
-                    return Item(_as_file(image), options, is_limited=False)
+                    return item(_as_file(image), is_limited=False)
         except (RequestError, OSError) as error:
             return error
         raise TypeError(

@@ -10,15 +10,18 @@ from collections.abc import Mapping, Sequence
 from multiprocessing import Pipe
 from pathlib import Path
 from queue import SimpleQueue
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
-from servekit.common.answering import Answer, Item, ModelCrashed, OptionCheck
+from servekit.common.answering import Answer, Item, ModelCrashed, answer_items
 from servekit.common.archive import Archive
 from servekit.common.errors import UserError
 from servekit.common.hardware import this_machine
 from servekit.common.loaded_archive import count_gpus, own_record
 from servekit.common.project import Project
 from servekit.common.stores import environment_for_handlers
+from servekit.runtime.errors import EngineUnavailable, RequestError, attempt
+from servekit.runtime.handlers.options import parse_options
+from servekit.runtime.pipeline import Pipeline
 from servekit.runtime.record import Record
 from servekit.runtime.sizing import thread_count, worker_count
 
@@ -33,8 +36,11 @@ class Load(NamedTuple):
     gpu: int | None
 
 
-class Loaded:
+class Loaded(NamedTuple):
     """A worker's reply to Load, once its model has answered the example."""
+
+    reads_documents: bool
+    has_independent_pages: bool
 
 
 class LoadFailed(NamedTuple):
@@ -43,9 +49,34 @@ class LoadFailed(NamedTuple):
     reason: str
 
 
+class Work(Protocol):
+    def run(self, pipeline: Pipeline) -> list[Answer]:
+        """Runs in a worker's process."""
+
+
+class _Batch(NamedTuple):
+    items: Sequence[Item]
+
+    def run(self, pipeline: Pipeline) -> list[Answer]:
+        replies = answer_items(pipeline, self.items)
+        if any(isinstance(reply.error, EngineUnavailable) for reply in replies):
+            sys.exit(1)  # the pool sees a crash, and the batch is retried
+        return list(map(Answer.of, replies))
+
+
+class _OptionCheck(NamedTuple):
+    options: Mapping[str, object]
+
+    def run(self, pipeline: Pipeline) -> list[Answer]:
+        values = pipeline.record.options | dict(self.options)
+        outcome = attempt(parse_options, pipeline.handler.Options, values)
+        return [Answer.failure(outcome)] if isinstance(outcome, RequestError) else []
+
+
 class _Worker:
     def __init__(self, load: Load) -> None:
-        self.load, self._is_loaded = load, False
+        self.load = load
+        self._loaded: Loaded | None = None
         self._connection, theirs = Pipe()
         with theirs:
             self._process = subprocess.Popen(
@@ -57,9 +88,9 @@ class _Worker:
             )
             self._connection.send(load)
 
-    def wait_until_loaded(self) -> None:
-        if self._is_loaded:
-            return
+    def wait_until_loaded(self) -> Loaded:
+        if self._loaded:
+            return self._loaded
         outcome: Loaded | LoadFailed = LoadFailed(f"It was not ready in {_LOAD_SECONDS} s.")
         try:
             if self._connection.poll(_LOAD_SECONDS):
@@ -69,18 +100,23 @@ class _Worker:
         if isinstance(outcome, LoadFailed):
             self.kill()
             raise UserError(f"The model failed to load. {outcome.reason}")
-        self._is_loaded = True
+        self._loaded = outcome
+        return outcome
 
-    def answer(self, work: Sequence[Item] | OptionCheck, seconds: float) -> list[Answer]:
+    def answer(self, work: Work, seconds: float) -> list[Answer]:
+        reply: list[Answer] | OSError | None = None
+        problem = f"The model gave no answer in {seconds:g} s. Raise its responseTimeout."
         try:
             self._connection.send(work)
-            if self._connection.poll(seconds):
-                return list(self._connection.recv())
-            problem = f"The model gave no answer in {seconds:g} s. Raise its responseTimeout."
+            reply = self._connection.recv() if self._connection.poll(seconds) else None
         except (EOFError, OSError):
             problem = "The model's process died while it worked on this input."
-        self.kill()
-        raise ModelCrashed(problem)
+        if isinstance(reply, OSError):  # a file could not be saved, which is not the input's fault
+            raise reply
+        if reply is None:
+            self.kill()
+            raise ModelCrashed(problem)
+        return reply
 
     def is_alive(self) -> bool:
         return self._process.poll() is None
@@ -98,15 +134,15 @@ class Pool:
         machine = this_machine()
         gpus = count_gpus(self.record) if machine.gpus else 0  # counting them imports torch
         self.size = workers or default_size(self.record, machine.cores, gpus)
-        self._folder = Path(tempfile.mkdtemp(prefix="servekit-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="servekit-"))
         self._all: set[_Worker] = set()
         self._idle: SimpleQueue[_Worker] = SimpleQueue()
         self._lock, self._is_closed = threading.Lock(), False
         try:
-            archive.extract(self._folder)
+            archive.extract(self.folder)
             devices = [n % gpus if gpus else None for n in range(self.size)]
-            for worker in [self._start(Load(self._folder, self.size, gpu)) for gpu in devices]:
-                worker.wait_until_loaded()
+            for worker in [self._start(Load(self.folder, self.size, gpu)) for gpu in devices]:
+                self.reads_documents, self.has_independent_pages = worker.wait_until_loaded()
                 self._idle.put(worker)
         except BaseException:
             self.close()
@@ -114,20 +150,19 @@ class Pool:
 
     def answer(self, items: Sequence[Item]) -> list[Answer]:
         """Answer one batch. Raises ModelCrashed if the worker dies or hangs."""
-        return self._ask(items, self.record.response_timeout * len(items))
+        return self.run(_Batch(items), timeouts=len(items))
 
     def check_options(self, options: Mapping[str, object]) -> None:
         """Raise one error for a wrong option, before it can fail every input."""
-        (answer,) = self._ask(OptionCheck(options), self.record.response_timeout)
-        if answer.is_error:
-            raise UserError(json.loads(answer.json)["message"])
+        for error in self.run(_OptionCheck(options)):
+            raise UserError(json.loads(error.json)["message"])
 
     def close(self) -> None:
         with self._lock:
             self._is_closed = True
             for worker in list(self._all):
                 worker.kill()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
 
     def __enter__(self) -> Self:
         return self
@@ -135,14 +170,15 @@ class Pool:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _ask(self, work: Sequence[Item] | OptionCheck, seconds: float) -> list[Answer]:
+    def run(self, work: Work, timeouts: int = 1) -> list[Answer]:
+        """Give a worker this many of the model's response timeouts for some work."""
         worker = self._idle.get()
         try:
             if not worker.is_alive():
                 self._all.discard(worker)
                 worker = self._start(worker.load)
             worker.wait_until_loaded()
-            return worker.answer(work, seconds)
+            return worker.answer(work, timeouts * self.record.response_timeout)
         finally:
             self._idle.put(worker)
 

@@ -5,10 +5,11 @@ import sys
 import traceback
 from multiprocessing.connection import Connection
 
-from servekit.common.answering import Answer, OptionCheck, answer_items, check_options
-from servekit.offline.pool import Load, Loaded, LoadFailed
-from servekit.runtime.errors import EngineUnavailable
+from servekit.common.answering import Answer
+from servekit.offline.pool import Load, Loaded, LoadFailed, Work
+from servekit.runtime.handlers.document import DocumentHandler
 from servekit.runtime.loader import read_record
+from servekit.runtime.pipeline import Pipeline
 from servekit.runtime.torchserve.startup import start_worker
 
 
@@ -22,17 +23,20 @@ def main(parent: Connection) -> None:
         except Exception:
             parent.send(LoadFailed(traceback.format_exc().strip()))
             return
-        parent.send(Loaded())
+        handler = pipeline.handler
+        is_paged = isinstance(handler, DocumentHandler)
+        parent.send(Loaded(is_paged, is_paged and getattr(handler, "has_independent_pages", False)))
         while True:
-            if isinstance(work := parent.recv(), OptionCheck):
-                parent.send([check_options(pipeline, work)])
-                continue
-            replies = answer_items(pipeline, work)
-            if any(isinstance(reply.error, EngineUnavailable) for reply in replies):
-                return  # the pool sees a crash, and the batch is retried
-            parent.send([Answer(reply.body, reply.error is not None) for reply in replies])
+            parent.send(_run(parent.recv(), pipeline))
     except (EOFError, OSError):  # the parent was killed, and could not clean up
         shutil.rmtree(load.folder, ignore_errors=True)
+
+
+def _run(work: Work, pipeline: Pipeline) -> list[Answer] | OSError:
+    try:
+        return work.run(pipeline)
+    except OSError as error:
+        return error
 
 
 if __name__ == "__main__":

@@ -11,12 +11,15 @@ from servekit.runtime.errors import (
     TooLarge,
     UnsupportedImage,
 )
+from servekit.runtime.file_reply import FileReply
 from servekit.runtime.handlers.context import ImageContext
 from servekit.runtime.handlers.document import DocumentHandler, DocumentOptions
 from servekit.runtime.handlers.image import ImageHandler
 from servekit.runtime.handlers.options import BaseOptions
 from servekit.runtime.handlers.tensor import TensorHandler
+from servekit.runtime.media.documents import Document
 from servekit.runtime.media.fitting import center_crop
+from servekit.runtime.media.text_layer import LayerWord, TextLayer
 from servekit.runtime.protocols.v2.adapters import output
 from servekit.runtime.torchserve.metrics import Counter, Gauge, Histogram
 from servekit.runtime.types import NDArray
@@ -26,18 +29,22 @@ __all__ = [
     "BaseOptions",
     "CorruptImage",
     "Counter",
+    "Document",
     "DocumentHandler",
     "DocumentOptions",
+    "FileReply",
     "Gauge",
     "HandlerError",
     "Histogram",
     "Image",
     "ImageContext",
     "ImageHandler",
+    "LayerWord",
     "NDArray",
     "Network",
     "RequestError",
     "TensorHandler",
+    "TextLayer",
     "TooLarge",
     "UnsupportedImage",
     "center_crop",

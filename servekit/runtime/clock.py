@@ -22,6 +22,12 @@ class Clock:
     def seconds_left(self) -> float:
         return self._deadline - time.monotonic()
 
+    def for_another_thread(self) -> "Clock":
+        """A clock with the same deadline, whose stages don't count in this one's."""
+        other = Clock(self.budget)
+        other._deadline = self._deadline
+        return other
+
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
         """Time a stage. Time in a nested stage counts for the nested stage only."""
@@ -41,8 +47,8 @@ class Clock:
             )
 
     @contextmanager
-    def timing_networks(self) -> Iterator[None]:
-        """Time every network call in this block, and check the deadline before each."""
+    def timing_steps(self) -> Iterator[None]:
+        """Time every `slow_step` in this block, and check the deadline before each."""
         token = _current.set(self)
         try:
             yield
@@ -55,7 +61,7 @@ class Clock:
 
 
 @contextmanager
-def network_call(name: str) -> Iterator[None]:
+def slow_step(name: str) -> Iterator[None]:
     clock = _current.get() or Clock()
     clock.check()
     with clock.stage(name):

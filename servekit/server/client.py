@@ -152,6 +152,8 @@ class Client:
 
     def _send(self, api: str, method: str, path: str, **arguments: Any) -> httpx.Response:
         headers = authorization(None if api == "metrics" else self._token_for(api))
+        if api == "inference":
+            headers["Accept"] = "application/json"  # so that a PDF comes inside its JSON result
         try:
             response = self._http.request(
                 method, self._urls[api] + path, headers=headers, **arguments

@@ -85,6 +85,7 @@ def java_environment(settings: Settings, temp: Path, logs: Path) -> dict[str, st
         "TMPDIR": temp,
         "LOG_LOCATION": logs,
         "SERVEKIT_DEFAULT_WORKERS": settings.number("default_workers_per_model", 0),
+        "SERVEKIT_IDLE_CORES": temp / "idle-cores",
         "SERVEKIT_MAX_RESPONSE_SIZE": settings.max_response_size,
     }
     return (

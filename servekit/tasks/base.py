@@ -73,6 +73,10 @@ class Task:
         """The pictures for `predict --draw`, each with a suffix for its file's name, or ""."""
         raise UserError("--draw needs a reply with boxes, as ocr's, and this model's has none.")
 
+    def tables(self, result: Any, options: Mapping[str, object]) -> Iterator[tuple[str, bytes]]:
+        """The files for `predict --csv`, each with the end of its name."""
+        raise UserError("--csv needs a reply with tables, as ocr's, and this model's has none.")
+
     def evaluate(self, model: LoadedArchive, folder: Path, progress: Progress) -> Evaluation:
         """Score the model on a labelled folder, for `evaluate`."""
         raise UserError(

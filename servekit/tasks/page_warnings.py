@@ -16,7 +16,7 @@ class PageWarning(NamedTuple):
 
     def describe(self, file: object, options: Mapping[str, object]) -> str:
         """The line to print. `options` are the request's, merged over the YAML's defaults."""
-        page = _page_number(self.position, options)
+        page = page_number(self.position, options)
         return f"{file}, page {page}: {self.type}: {self.message}"
 
 
@@ -41,7 +41,7 @@ def chosen_pages(options: Mapping[str, object]) -> list[PageRange] | None:
     return parse_options(DocumentOptions, {"pages": options.get("pages")}).pages
 
 
-def _page_number(position: int, options: Mapping[str, object]) -> int:
+def page_number(position: int, options: Mapping[str, object]) -> int:
     """The number in the file of a reply's page. A reply holds only the chosen pages, in order."""
     try:
         ranges = chosen_pages(options) or [(1, None)]

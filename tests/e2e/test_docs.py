@@ -51,6 +51,15 @@ def test_the_ocr_pages_requests(zoo, server):
     assert region["text"].replace(" ", "") == "TOTAL12.15"
 
 
+def test_the_ocr_documents_pages_requests(zoo, server):
+    port = server.state.inference_url.rpartition(":")[2]
+    (reply,) = replies_in(
+        zoo.shell(on_port(code_blocks("docs/ocr-documents.md", "sh")[0], port)).stdout
+    )
+    assert ["Flat white", "3.80"] in reply["pages"][0]["tables"][0]["rows"]
+    assert (zoo.root / "receipt.pdf").read_bytes().startswith(b"%PDF")
+
+
 def test_the_handler_page(zoo, server):
     port = server.state.inference_url.rpartition(":")[2]
     commands = code_blocks("docs/handlers.md", "sh")[1]

@@ -37,6 +37,20 @@ def test_a_model_is_picked_by_keyboard_and_its_result_drawn_in_a_narrow_window(p
     assert all(url in each or each.startswith("data:") for each in asked)
 
 
+def test_words_and_tables_are_drawn_and_a_pdf_is_offered(page, server):
+    page.goto(f"{server.state.inference_url}/ui")
+    page.get_by_label("Filter models").fill("ocr")
+    page.keyboard.press("Enter")
+    for name, value in {"words": "true", "tables": "true", "format": "pdf"}.items():
+        page.get_by_label(name, exact=True).select_option(value)
+    give(page, sample("receipt.png"))
+    expect(page.get_by_role("cell", name="Flat white")).to_be_visible()
+    expect(page.locator("polygon", has_text="BAKERY")).not_to_contain_text("SAMPLE")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download ocr.pdf").click()
+    assert download.value.path().read_bytes().startswith(b"%PDF")
+
+
 def test_the_page_asks_for_the_token_and_labels_stay_text(page, folder):
     folder.define_colours(workers=1)
     folder.write("colours.txt", f"{MARKUP}\ngreen\nblue")

@@ -16,7 +16,8 @@ def route(target: Target) -> str:
 
 
 def headers(target: Target) -> dict[str, str]:
-    return {LENGTH_HEADER: "0"} if target.protocol == "triton" else {}
+    """Only a JSON reply can be checked, and a model may be asked for a PDF."""
+    return {LENGTH_HEADER: "0"} if target.protocol == "triton" else {"Accept": "application/json"}
 
 
 def result_in(protocol: Protocol, body: bytes) -> bytes:

@@ -1,38 +1,41 @@
 """Running a batch job: files are read ahead of the pool, and answers are written as they come."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from servekit.common.answering import Answer, Item, ModelCrashed
+from servekit.common.answering import Answer
 from servekit.common.archive import Archive
 from servekit.common.errors import UserError
+from servekit.common.formats import Format
 from servekit.common.loaded_archive import own_record
 from servekit.common.project import Project
 from servekit.common.terminal import rate_bar, say, warn
 from servekit.offline.batch import parquet
+from servekit.offline.batch.long_documents import LongDocuments
 from servekit.offline.batch.output import Origin, Output, open_output
+from servekit.offline.batch.reader import Outcomes, Reader
 from servekit.offline.batch.sources import Listing, Source, StoreFailed, identity
+from servekit.offline.documents import output_stems
 from servekit.offline.pool import Pool
 from servekit.offline.uploading import model_warnings, takes_files
-from servekit.runtime.errors import RequestError
 from servekit.server.deploy.downloads import find_archive
 from servekit.tasks.registry import task_of
 
 _BATCHES_PER_WORKER = 4  # one runs while the others are read, which is slow on a remote store
 _MAX_STORE_FAILURES = 20
 
-Outcomes = list[tuple[str, Answer | StoreFailed]]
-
 
 class Summary(NamedTuple):
     """The totals of a finished job, including the inputs that earlier runs did."""
 
     results: int
-    errors: int
+    errors: Counter[str]  # by type
     warnings: list[str]  # one for each file that has any
     skipped: int  # files in a folder that are neither images nor PDFs
 
@@ -45,8 +48,12 @@ def run_batch(
     shard: tuple[int, int],
     options: dict[str, str],
     workers: int | None,
+    documents: Path | None = None,
 ) -> Summary:
-    """Answer the inputs of one shard (an index and a count) that `out` does not hold yet."""
+    """Answer the inputs of one shard (an index and a count) that `out` does not hold yet.
+
+    `documents` is a folder for each input's own file, in the format that the options name.
+    """
     archive = Archive.read(find_archive(project, model, warn, may_be_stale=True))
     record = own_record(archive)
     listing = Listing(project, inputs)
@@ -54,6 +61,11 @@ def run_batch(
         warn(warning)
     sources = [source for source in listing.sources if source.is_in_shard(*shard)]
     origin = Origin(model=archive.name, version=archive.version, options=options)
+    paths = {}
+    if documents:
+        origin.documents = str(documents)
+        suffix = Format(options["format"]).suffix
+        paths = _document_paths(listing.sources, inputs, documents, suffix)
     journal = parquet.journal_for(out) if out.suffix.lower() == ".parquet" else out
     with open_output(journal, origin) as output:
         left = [source for source in sources if identity(source.name) not in output.done]
@@ -63,18 +75,19 @@ def run_batch(
             if left:
                 with Pool(archive, workers) as pool:
                     pool.check_options(options if takes_files(record) else {})
-                    began = time.monotonic()
-                    with rate_bar(len(sources), earlier, "files") as advance:
-                        _answer_all(pool, left, options, output, advance)
+                    began, long = time.monotonic(), LongDocuments(pool, journal, origin)
+                    with closing(long), rate_bar(len(sources), earlier, "files") as advance:
+                        _answer_all(Reader(pool, options, paths, long, advance), left, output)
+                    long.remove_saved_pages()
                     seconds = time.monotonic() - began
                 say(f"Did {len(left):,} in {seconds:,.1f} s, {len(left) / seconds:,.1f} a second")
         except KeyboardInterrupt:
             raise UserError("Interrupted. Run the same command to resume.") from None
         if journal != out:
             parquet.convert(journal, out, origin, task_of(record))
-    errors = sum(output.done[identity(source.name)] for source in sources)
+    errors = Counter(filter(None, (output.done[identity(source.name)] for source in sources)))
     warnings = list(_first_warnings(sources, output, record.options | options))
-    return Summary(len(sources) - errors, errors, warnings, listing.skipped)
+    return Summary(len(sources) - errors.total(), errors, warnings, listing.skipped)
 
 
 def _first_warnings(
@@ -87,14 +100,8 @@ def _first_warnings(
             yield first.describe(source.name, options) + more
 
 
-def _answer_all(
-    pool: Pool,
-    sources: Sequence[Source],
-    options: Mapping[str, object],
-    output: Output,
-    advance: Callable[[int], None],
-) -> None:
-    size, width = pool.record.batch_size, _BATCHES_PER_WORKER * pool.size
+def _answer_all(reader: Reader, sources: Sequence[Source], output: Output) -> None:
+    size, width = reader.pool.record.batch_size, _BATCHES_PER_WORKER * reader.pool.size
     waiting = (sources[start : start + size] for start in range(0, len(sources), size))
     running: set[Future[Outcomes]] = set()
     failures: list[StoreFailed] = []
@@ -103,7 +110,7 @@ def _answer_all(
         while True:
             room = width - len(running) if len(failures) < _MAX_STORE_FAILURES else 0
             for batch in islice(waiting, room):
-                running.add(threads.submit(_read_and_answer, pool, batch, options))
+                running.add(threads.submit(reader.answer, batch))
             if not running:
                 break
             finished, running = wait(running, return_when=FIRST_COMPLETED)
@@ -111,32 +118,23 @@ def _answer_all(
                 answers = [(name, each) for name, each in outcomes if isinstance(each, Answer)]
                 failures += [each for _, each in outcomes if isinstance(each, StoreFailed)]
                 output.write(answers)
-                advance(len(answers))
+                reader.advance(len(answers))
     finally:
         threads.shutdown(wait=False, cancel_futures=True)  # closing the pool ends the rest
     if failures:
         raise UserError(f"{failures[0]} Run the same command again to do the inputs that are left.")
 
 
-def _read_and_answer(
-    pool: Pool, sources: Sequence[Source], options: Mapping[str, object]
-) -> Outcomes:
-    outcomes: Outcomes = []
-    items: dict[str, Item] = {}
-    for source in sources:
-        try:
-            items[source.name] = Item(source.read(pool.record.limits), options)
-        except RequestError as error:
-            outcomes.append((source.name, Answer.failure(error)))
-        except StoreFailed as error:
-            outcomes.append((source.name, error))
-    return [*outcomes, *zip(items, _answers(pool, list(items.values())), strict=True)]
-
-
-def _answers(pool: Pool, items: list[Item], may_retry: bool = True) -> Iterator[Answer]:
-    """Answer a batch. After a crash each item is retried alone, so only the cause fails."""
-    try:
-        yield from pool.answer(items) if items else ()
-    except ModelCrashed as error:
-        for item in items:
-            yield from _answers(pool, [item], False) if may_retry else [Answer.failure(error)]
+def _document_paths(
+    sources: Sequence[Source], inputs: Sequence[str], folder: Path, suffix: str
+) -> dict[str, Path]:
+    """Names depend on all the inputs, so that shards can share the folder."""
+    place, local = folder.resolve(), [Path(each.path) for each in sources if not each.place]
+    is_inside = any(place.is_relative_to(Path(each).expanduser().resolve()) for each in inputs)
+    if is_inside or any(each.resolve().is_relative_to(place) for each in local):
+        raise UserError(
+            f"--documents {folder} is among the inputs, so a document could replace one or be "
+            "read as one. Give a folder of its own."
+        )
+    stems = output_stems({each.name: each.key for each in sources})
+    return {name: folder / f"{stem}{suffix}" for name, stem in stems.items()}

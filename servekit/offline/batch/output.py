@@ -31,10 +31,12 @@ class Origin(BaseModel):
     model: str
     version: str
     options: dict[str, Any]
+    documents: str | None = None  # the folder for each input's own file
 
     def __str__(self) -> str:
         options = ", ".join(f"{name}={value}" for name, value in self.options.items())
-        return f"{self.model} version {self.version} with {options or 'no options'}"
+        folder = f" and --documents {self.documents}" if self.documents else ""
+        return f"{self.model} version {self.version} with {options or 'no options'}{folder}"
 
 
 @contextmanager
@@ -54,7 +56,7 @@ def open_output(path: Path, origin: Origin) -> Iterator["Output"]:
 class Output:
     def __init__(self, path: Path, file: BinaryIO) -> None:
         self._path, self._file = path, file
-        self.done: dict[str, bool] = {}  # by identity, whether the answer is an error
+        self.done: dict[str, str | None] = {}  # by identity, the type of its error if it has one
         self.warned: dict[str, tuple[PageWarning, int]] = {}  # the first warning, and the count
         self._synced = time.monotonic()
         self._read_and_repair()
@@ -63,16 +65,18 @@ class Output:
         for name, answer in answers:
             fields = to_json(name), answer.key.encode(), answer.json
             self._file.write(b'{"source":%b,"%b":%b}\n' % fields)
-            may_warn = b'"warnings"' in answer.json  # most answers then need no parsing
-            self._mark_done(name, answer.is_error, json.loads(answer.json) if may_warn else None)
+            is_plain = not answer.is_error and b'"warnings"' not in answer.json  # needs no parsing
+            self._mark_done(name, {} if is_plain else {answer.key: json.loads(answer.json)})
         self._file.flush()
         if time.monotonic() > self._synced + _SYNC_SECONDS:
             os.fsync(self._file.fileno())
             self._synced = time.monotonic()
 
-    def _mark_done(self, name: str, is_error: bool, reply: object) -> None:
-        self.done[identity(name)] = is_error
-        if warnings := warnings_in(reply):
+    def _mark_done(self, name: str, fields: dict[str, Any]) -> None:
+        self.done[identity(name)] = (
+            fields["error"].get("type", "Error") if "error" in fields else None
+        )
+        if warnings := warnings_in(fields.get("result")):
             self.warned[identity(name)] = warnings[0], len(warnings)
 
     def _read_and_repair(self) -> None:
@@ -88,8 +92,8 @@ class Output:
                     )
                 try:
                     fields = json.loads(text)
-                    self._mark_done(fields["source"], "error" in fields, fields.get("result"))
-                except (ValueError, LookupError, TypeError):
+                    self._mark_done(fields["source"], fields)
+                except (ValueError, LookupError, TypeError, AttributeError):
                     torn = number, start
             start += len(line)
         if torn:
@@ -102,7 +106,7 @@ def _check_origin(path: Path, origin: Origin) -> None:
     """Save the origin of an empty output. Refuse to add to the results of a different origin."""
     meta = path.with_name(f"{path.name}.meta")
     if path.stat().st_size == 0:
-        replace_file(meta, origin.model_dump_json(indent=2).encode())
+        replace_file(meta, origin.model_dump_json(indent=2, exclude_none=True).encode())
         return
     if not meta.exists():
         raise UserError(f"{path} has no {meta.name} to say which model wrote it. {_FIX}")

@@ -6,12 +6,18 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from servekit.common.answering import read_within
 from servekit.common.errors import UserError
-from servekit.common.input_files import DOCUMENT_SUFFIXES, HIDDEN_PREFIXES, files_under
+from servekit.common.input_files import (
+    DOCUMENT_SUFFIXES,
+    HIDDEN_PREFIXES,
+    IMAGE_SUFFIXES,
+    files_under,
+)
 from servekit.common.project import Project
 from servekit.common.stores import Place, find_place
 from servekit.offline.batch.lists import names_in
@@ -47,19 +53,42 @@ class Source(NamedTuple):
 
     def read(self, limits: Limits) -> bytes:
         if self.place is None:
-            try:
+            with self._local_errors():
                 return read_within(Path(self.path), limits)
-            except (OSError, ValueError) as error:
-                reason = getattr(error, "strerror", error)
-                if getattr(error, "errno", None) in _MOUNT_FAILURES:
-                    raise StoreFailed(f"Can't read {self.name}: {reason}.") from None
-                raise Unreadable(f"Can't read the file: {reason}.") from None
         check_size(self.size, limits)
-        try:
+        with self._remote_errors(self.place):
             system, own_path = self.place.open()
             return bytes(system.cat_file(self.path or own_path))
+
+    def local_copy(self, folder: Path, limits: Limits) -> "Source":
+        """Return this file if it is local, and else a copy in `folder`. A PDF has no size limit."""
+        if self.place is None:
+            with self._local_errors(), Path(self.path).open("rb"):
+                return self
+        if PurePosixPath(self.key).suffix.lower() in IMAGE_SUFFIXES:
+            check_size(self.size, limits)
+        copy = str(folder / "input")
+        with self._remote_errors(self.place):
+            system, own_path = self.place.open()
+            system.get_file(self.path or own_path, copy)
+        return self._replace(path=copy, place=None)
+
+    @contextmanager
+    def _local_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            reason = getattr(error, "strerror", error)
+            if getattr(error, "errno", None) in _MOUNT_FAILURES:
+                raise StoreFailed(f"Can't read {self.name}: {reason}.") from None
+            raise Unreadable(f"Can't read the file: {reason}.") from None
+
+    @contextmanager
+    def _remote_errors(self, place: Place) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:  # each library raises its own
-            reason = self.place.explain(error)
+            reason = place.explain(error)
             # A dead link is a bad input. A store's refusal may only mean that a key has expired.
             if isinstance(error, FileNotFoundError) or self.name.startswith(_WEB):
                 raise Unreadable(f"Can't read the file: {reason}.") from None

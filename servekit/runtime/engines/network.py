@@ -1,7 +1,9 @@
 """The network object that a handler calls, and the choice of its engine on this machine."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL.Image import Image
 
-from servekit.runtime.clock import network_call
+from servekit.runtime.clock import slow_step
 from servekit.runtime.engines import Engine, Placement, open_engine
 from servekit.runtime.engines.checking import Probe
 from servekit.runtime.engines.gpu import open_on_gpu, why_not_on_gpu
@@ -20,6 +22,8 @@ from servekit.runtime.record import Device, GpuOptions, NetworkRecord, Preproces
 from servekit.runtime.types import NDArray
 
 log = logging.getLogger(__name__)
+
+_own_engines: ContextVar["dict[Network, Engine] | None"] = ContextVar("own_engines", default=None)
 
 
 class Network:
@@ -32,9 +36,12 @@ class Network:
         *,
         cpu_variant: Variant | None = None,
         is_shared: bool = False,
+        threads: int = 1,
     ) -> None:
         self.is_shared = is_shared  # whether it runs in the engine process that the workers share
         self._cpu_variant = cpu_variant  # None on any other device
+        self._may_be_copied = not is_shared and bool(cpu_variant and cpu_variant.engine != "torch")
+        self._threads = threads
         self._name = name
         self._opener = opener
         self._engine = opener()
@@ -48,8 +55,8 @@ class Network:
                 "This network normalises images itself, so it takes uint8 of shape (batch, "
                 f"height, width, 3), not {batches[0].dtype} of shape {batches[0].shape}."
             )
-        with network_call(self._name):
-            outputs = self._engine.run(*batches)
+        with slow_step(self._name):
+            outputs = self._engine_of_this_thread().run(*batches)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def fit(self, image: Image) -> NDArray:
@@ -66,6 +73,13 @@ class Network:
     def __str__(self) -> str:
         return self._description
 
+    def _engine_of_this_thread(self) -> Engine:
+        if (own := _own_engines.get()) is None:
+            return self._engine
+        if self not in own:
+            own[self] = self._opener()
+        return own[self]
+
     def _reopen(self) -> None:
         """Free the buffers and compiled code that the engine keeps for each input shape."""
         self._engine = self._opener()
@@ -77,6 +91,16 @@ class Network:
                 "`preprocess: {size: ..., mean: [...], std: [...]}` in the model's YAML."
             )
         return self._preprocess
+
+
+@contextmanager
+def own_engines() -> Iterator[None]:
+    """Give this thread engines of its own for a block, since an engine runs one call at a time."""
+    token = _own_engines.set({})
+    try:
+        yield
+    finally:
+        _own_engines.reset(token)
 
 
 def load_network(
@@ -105,7 +129,8 @@ def load_network(
 
     def load(variant: Variant) -> Network:
         opener = partial(open_engine, folder, record, variant, placement.threads, placement.streams)
-        return Network(folder.name, opener, record, f"{variant} on cpu", cpu_variant=variant)
+        text, threads = f"{variant} on cpu", placement.threads
+        return Network(folder.name, opener, record, text, cpu_variant=variant, threads=threads)
 
     if record.tuned == record.reference or (passed := earlier_verdict(folder)):
         return load(record.tuned)

@@ -1,16 +1,22 @@
 """Reads an upload as pages: a PDF, a multi-page TIFF, or any single image."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from functools import cached_property
+from pathlib import Path
 from typing import Annotated
 
 from PIL import Image
+from PIL.ImageFile import ImageFile
 from pydantic import BeforeValidator
 
-from servekit.runtime.clock import Clock
+from servekit.runtime.clock import Clock, slow_step
 from servekit.runtime.errors import BadRequest, TooLarge
 from servekit.runtime.media import images, pdf
+from servekit.runtime.media.text_layer import TextLayer
 from servekit.runtime.record import Limits
+from servekit.runtime.types import Json
 
 _RANGE = re.compile(r"\s*(\d{1,9})\s*(?:(-)\s*(\d{1,9})?\s*)?", re.ASCII)
 _TIFF_SUBFILE_TYPE = 254
@@ -37,6 +43,10 @@ def _parse_ranges(value: object) -> list[PageRange]:
 PageRanges = Annotated[list[PageRange], BeforeValidator(_parse_ranges)]
 
 
+def is_pdf(data: bytes) -> bool:
+    return pdf.is_pdf(data) and not images.has_image_signature(data)
+
+
 def _fax_stretch(image: Image.Image) -> float:
     """Return the vertical stretch that viewers give a fax, whose pixels are often 1:2."""
     across, down = map(float, image.info.get("dpi", (0, 0))) if image.format == "TIFF" else (0, 0)
@@ -44,20 +54,25 @@ def _fax_stretch(image: Image.Image) -> float:
 
 
 class Document:
-    """Holds only the file's bytes, so that no page stays in memory once it has been read."""
+    """A file's pages. No page stays in memory once it has been read."""
 
-    def __init__(self, data: bytes, limits: Limits, clock: Clock) -> None:
-        self._data = data
-        self._limits = limits
-        self._clock = clock
-        self._is_pdf = pdf.is_pdf(data) and not images.has_image_signature(data)
+    def __init__(self, source: bytes | Path, limits: Limits, clock: Clock) -> None:
+        """Only a PDF is given as a path, and it is then never read whole."""
+        self._limits, self._clock = limits, clock
+        self._data = b"" if isinstance(source, Path) else source
+        self._pdf = pdf.Pdf(source, clock) if isinstance(source, Path) or is_pdf(source) else None
         self._frames: Sequence[int]
         self._sizes: dict[int, tuple[int, int]] = {}
-        if self._is_pdf:
-            self._frames = range(pdf.count_pages(data, clock))
+        if self._pdf:
+            self._frames = range(self._pdf.count_pages())
         else:
             self._sizes = self._read_frame_sizes()
             self._frames = list(self._sizes)
+
+    def close(self) -> None:
+        """End the process that has a PDF open. Reading on starts another."""
+        if self._pdf:
+            self._pdf.close()
 
     def select(self, ranges: list[PageRange] | None) -> list[int]:
         """Return the chosen page indexes in order. Limits are checked before any decoding."""
@@ -75,7 +90,7 @@ class Document:
                     f"Choose some with the option pages, such as 1-{self._limits.pages}, or raise "
                     "the model's limits.pages."
                 )
-        for index in () if self._is_pdf else chosen:
+        for index in () if self._pdf else chosen:
             images.check_pixels(self._sizes[self._frames[index]], self._limits.megapixels)
         return sorted(chosen)
 
@@ -84,19 +99,47 @@ class Document:
         width, height = self._sizes.get(self._frames[index], (2550, 3300))
         return width * height
 
-    def page(self, index: int) -> Image.Image:
-        """Decode a page as upright RGB."""
+    @slow_step("decode")
+    def page(self, index: int, without_text: bool = False) -> Image.Image:
+        """Decode a page as upright RGB. `without_text` leaves out a PDF's own text."""
         megapixels = self._limits.megapixels
-        if self._is_pdf:
-            return pdf.render_page(self._data, index, megapixels, self._clock)
-        image = images.open_image(self._data, megapixels)
-        if self._frames[index]:
-            with images.decoder_errors(megapixels):
-                image.seek(self._frames[index])
+        if self._pdf:
+            return self._pdf.render(index, megapixels, without_text)
+        image = self._open_frame(index)
         stretch = _fax_stretch(image)
         images.check_pixels((image.width, round(image.height * stretch)), megapixels)
         page = images.decode(image, megapixels, keep_contrast=True)
         return page.resize((page.width, round(page.height * stretch))) if stretch > 1 else page
+
+    @slow_step("decode")
+    def text_layer(self, index: int) -> TextLayer | None:
+        """Return a PDF page's own text, or None for an image."""
+        return self._pdf.text_layer(index, self._limits.megapixels) if self._pdf else None
+
+    @cached_property
+    def is_signed(self) -> bool:
+        return bool(self._pdf and self._pdf.is_signed())
+
+    def searchable_pdf(self, pages: Mapping[int, Json]) -> bytes:
+        """Return a PDF with invisible text. `pages` has, by index, pages as in an OCR reply with
+        words. A PDF keeps all its pages, and of a TIFF only these are taken."""
+        if self._pdf:
+            return self._pdf.with_text(list(pages.items()))
+        from servekit.runtime.media import image_pdf  # only this needs pikepdf in the worker
+
+        if (header := self._open_frame(0)).format in ("JPEG", "MPO"):
+            pictures = image_pdf.from_jpeg(self._data, header)
+        else:
+            pictures = image_pdf.from_pages((self.page(n), self._open_frame(n).info) for n in pages)
+        with closing(pdf.Pdf(pictures, self._clock)) as new:
+            return new.with_text(list(enumerate(pages.values())))
+
+    def _open_frame(self, index: int) -> ImageFile:
+        image = images.open_image(self._data, self._limits.megapixels)
+        if self._frames[index]:
+            with images.decoder_errors(self._limits.megapixels):
+                image.seek(self._frames[index])
+        return image
 
     def _read_frame_sizes(self) -> dict[int, tuple[int, int]]:
         image = images.open_image(

@@ -44,7 +44,7 @@ _TO_UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
+SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 
 
 class Decoded(NamedTuple):
@@ -108,7 +108,7 @@ def decode(
         _reduce(image, min_side)
         _rescale_colour_key(image)
         pixels, canvas = _load(image)
-        orientation = _orientation(image)
+        orientation = orientation_of(image)
         if pixels.mode == "RGB" and colour.is_plain(pixels) and orientation not in _TO_UPRIGHT:
             return pixels
         convert = colour.rgb_converter(pixels, _sample_bits(image), keep_contrast)
@@ -123,7 +123,7 @@ def decode_reduced(image: ImageFile.ImageFile, megapixels: float, min_side: int 
     width, height = image.size
     with decoder_errors(megapixels):
         scale = _reduce(image, min_side)
-    is_sideways = scale < 1 and _orientation(image) in _SIDEWAYS
+    is_sideways = scale < 1 and orientation_of(image) in SIDEWAYS
     rgb = decode(image, megapixels)
     if scale == 1:  # some decoders rotate the image themselves, so only the result's size is sure
         return Decoded(rgb, rgb.size, 1.0)
@@ -154,7 +154,7 @@ def _load(image: ImageFile.ImageFile) -> tuple[Image.Image, Canvas | None]:
 def _upright(tiles: Tiles, size: tuple[int, int], orientation: int) -> Image.Image:
     """Join the RGB tiles of an image that is stored at `size`, in an EXIF orientation."""
     width, height = size
-    turn, is_sideways = _TO_UPRIGHT.get(orientation), orientation in _SIDEWAYS
+    turn, is_sideways = _TO_UPRIGHT.get(orientation), orientation in SIDEWAYS
     rgb = Image.new("RGB", (height, width) if is_sideways else size, None)
     for (left, top, right, bottom), tile in tiles:
         x = width - right if orientation in (2, 3, 7, 8) else left
@@ -182,7 +182,7 @@ def decoder_errors(megapixels: float) -> Iterator[None]:
         ) from None
 
 
-def _orientation(image: Image.Image) -> int:
+def orientation_of(image: Image.Image) -> int:
     # Damaged metadata is common, and viewers show such a photo as it is stored.
     with suppress(Exception):
         return int(image.getexif().get(ExifTags.Base.Orientation, 1))

@@ -7,7 +7,7 @@ from servekit.runtime.errors import BadRequest, TooLarge, attempt
 from servekit.runtime.json_limits import check_values, count_values
 from servekit.runtime.protocols.base64_files import as_text, from_base64, is_encoded_file, is_file
 from servekit.runtime.protocols.json_bodies import FILE_FIELDS, HOW_TO_SEND, read_json_body
-from servekit.runtime.protocols.replies import ListEncoder, V1Encoder
+from servekit.runtime.protocols.replies import FileEncoder, ListEncoder, V1Encoder
 from servekit.runtime.record import Limits
 from servekit.runtime.request import Request
 
@@ -57,7 +57,9 @@ def parse_request(
         return Request(decoded, options, V1Encoder())
     if wants_list or len(files) > 1:
         return Request(decoded, options, ListEncoder())
-    return Request(decoded, options)
+    if headers.get("accept") == "application/json":
+        return Request(decoded, options)
+    return Request(decoded, options, FileEncoder())
 
 
 def header_options(headers: Mapping[str, str], names: Collection[str]) -> dict[str, object]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from servekit.runtime.errors import RequestError, attempt
+from servekit.runtime.file_reply import FileReply
 
 
 class Reply(NamedTuple):
@@ -15,6 +16,7 @@ class Reply(NamedTuple):
     json_length: int | None = None  # set only if binary tensors follow
     images: int = 0  # how many files were answered
     failures: tuple[RequestError, ...] = ()  # the errors of single files in a list of results
+    file: FileReply | None = None  # set if the body is this file, and not JSON
 
 
 class ReplyEncoder:
@@ -31,6 +33,14 @@ class ReplyEncoder:
 
     def encode_error(self, error: RequestError) -> Reply:
         return Reply(to_json(error.as_json()), error)
+
+
+class FileEncoder(ReplyEncoder):
+    """Replies with the file in a result that has one."""
+
+    def encode(self, outcomes: Sequence[Any | RequestError]) -> Reply:
+        file = FileReply.within(outcomes[0])
+        return Reply(file.data, images=1, file=file) if file else super().encode(outcomes)
 
 
 class ListEncoder(ReplyEncoder):
@@ -66,10 +76,12 @@ class V1Encoder(KServeEncoder):
 
 def to_json(value: object) -> bytes:
     # ASCII only: a lone surrogate in a client's text can't be written as UTF-8.
-    return json.dumps(value, separators=(",", ":"), allow_nan=False, default=_from_numpy).encode()
+    return json.dumps(value, separators=(",", ":"), allow_nan=False, default=_as_json).encode()
 
 
-def _from_numpy(value: object) -> Any:
+def _as_json(value: object) -> Any:
+    if isinstance(value, FileReply):
+        return value.as_json()
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     raise TypeError(f"A handler's result can't hold a {type(value).__name__}: it is sent as JSON.")

@@ -76,7 +76,11 @@ class Worker:
         for index, reply in enumerate(replies):
             if reply.error:
                 context.set_response_status(reply.error.status, "", index)
-            if reply.json_length is None:
+            if reply.file:
+                context.set_response_content_type(index, reply.file.content_type)
+                if reply.file.warning:
+                    context.set_response_header(index, "X-Warning", reply.file.warning)
+            elif reply.json_length is None:
                 context.set_response_content_type(index, "application/json")
             else:
                 context.set_response_content_type(index, "application/octet-stream")

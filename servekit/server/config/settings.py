@@ -26,6 +26,7 @@ from servekit.server.fleet.budget import Budget
 _LISTENERS = {"inference": 8080, "management": 8081, "metrics": 8082}
 _GRPC_LISTENERS = {"grpc_inference": 7070, "grpc_management": 7071}
 _DEFAULT_MAX_SIZE = 6_553_500
+_MAX_RESPONSE_SIZE = 128 * 2**20  # TorchServe's default is too small for a searchable PDF
 
 
 @dataclass
@@ -50,6 +51,7 @@ class Settings:
             raise UserError(f"{path}: {error}. Write a backslash as two.") from None
         # Java would keep trailing spaces, and fail on them.
         settings = cls(path, {key: value.strip() for key, value in properties.items()})
+        settings.properties.setdefault("max_response_size", str(_MAX_RESPONSE_SIZE))
         settings._set_addresses(port, access or Access())
         settings._apply_access_rules(access or Access())
         return settings
@@ -117,7 +119,7 @@ class Settings:
 
     @property
     def max_response_size(self) -> int:
-        return self.number("max_response_size", _DEFAULT_MAX_SIZE)
+        return self.number("max_response_size", _MAX_RESPONSE_SIZE)
 
     def number(self, key: str, default: int) -> int:
         value = self.properties.get(key, str(default))

@@ -15,7 +15,9 @@ from servekit.runtime.record import Limits
 from servekit.tasks.base import Evaluation, Progress, Task
 from servekit.tasks.datasets.transcripts import read_transcripts
 from servekit.tasks.ocr.drawing import draw_reply
+from servekit.tasks.ocr.tables import tables_as_csv
 from servekit.tasks.ocr.word_f1 import count_words, word_f1
+from servekit.tasks.page_warnings import page_number
 
 
 class Ocr(Task):
@@ -40,6 +42,10 @@ class Ocr(Task):
         for page, picture in draw_reply(data, result, options, limits):
             is_only_page = page == 1 and len(result["pages"]) == 1
             yield "" if is_only_page else f".page{page}", picture
+
+    def tables(self, result: Any, options: Mapping[str, object]) -> Iterator[tuple[str, bytes]]:
+        numbers = [page_number(position, options) for position in range(len(result["pages"]))]
+        return tables_as_csv(result, numbers)
 
     def evaluate(self, model: LoadedArchive, folder: Path, progress: Progress) -> Evaluation:
         truths, left_out = read_transcripts(folder)

@@ -4,47 +4,8 @@ import numpy as np
 import pytest
 
 from tests.pages import note, squashed
+from tests.pdfs import CHINESE, TITLE, cid_font, field, pdf, shown
 from tests.support import encoded
-
-TITLE = b"BT /F 14 Tf 30 150 Td (Ferry booking form) Tj ET\n"
-
-
-def cid_font(encoding, ordering):
-    """A font that is not embedded."""
-    return (
-        b"<</Type/Font/Subtype/Type0/BaseFont/Absent/Encoding/%b/DescendantFonts[<</Type/Font"
-        b"/Subtype/CIDFontType0/BaseFont/Absent/CIDSystemInfo<</Registry(Adobe)/Ordering(%b)"
-        b"/Supplement 2>>/FontDescriptor<</FontName/Absent/Flags 6/FontBBox[0 -200 1000 900]"
-        b"/Ascent 880/Descent -120>>>>]>>" % (encoding, ordering)
-    )
-
-
-CHINESE = cid_font(b"UniGB-UCS2-H", b"GB1")
-
-
-def pdf(content, font=CHINESE, page=b"", size=(420, 200)):
-    return (
-        b"%%PDF-1.7\n1 0 obj<</Type/Catalog/Pages 2 0 R>>endobj\n"
-        b"2 0 obj<</Type/Pages/Kids[3 0 R]/Count 1>>endobj\n"
-        b"3 0 obj<</Type/Page/Parent 2 0 R/MediaBox[0 0 %d %d]/Contents 4 0 R%b/Resources<</Font"
-        b"<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>/C %b>>>>>>endobj\n"
-        b"4 0 obj<</Length %d>>stream\n%b\nendstream endobj\ntrailer<</Root 1 0 R>>"
-        % (*size, page, font, len(content), content)
-    )
-
-
-def shown(text, before=b""):
-    return b"BT %b /C 14 Tf 30 110 Td <%b> Tj ET\n" % (
-        before,
-        text.encode("utf-16-be").hex().encode(),
-    )
-
-
-def field(value, more=b""):
-    return (
-        b"/Annots[<</Type/Annot/Subtype/Widget/FT/Tx/T(a)/V<feff%b>/DA(/F 14 Tf 0 g)"
-        b"/Rect[30 100 250 125]%b>>]" % (value.encode("utf-16-be").hex().encode(), more)
-    )
 
 
 @pytest.mark.parametrize(

@@ -1,46 +1,18 @@
-"""A program that renders one page of the PDF on its input, for pdf.py. It imports nothing of ours.
-
-Without a page's index it prints the number of pages. With one, it prints a line of JSON, which has
-the page's size and the text that no font could draw, and then the RGBX pixels. For a bad file it
-exits with BAD_FILE or LOCKED, and prints a reason.
-"""
+"""Finds a page's text that no font can draw, which would otherwise vanish in rendering."""
 
 import ctypes
-import json
-import math
-import resource
-import sys
-import unicodedata
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from statistics import median
 from typing import Any
 
-BAD_FILE, LOCKED, NO_LIBRARY = 3, 4, 5  # exit statuses
+from pypdfium2 import raw as pdfium
 
-try:
-    import pypdfium2
-    from pypdfium2 import raw as pdfium
-except ModuleNotFoundError as missing:
-    print(missing, file=sys.stderr)
-    sys.exit(NO_LIBRARY)
-
-DPI = 300
-# A poster at 300 dpi would be far larger, and its text is large too.
-MAX_PIXELS = 25e6
-_MAX_MEMORY = 1536 * 2**20
-
-# A page whose contents are finer than these has the wrong size, and is rendered as if it were A4.
-_MAX_SCAN_DPI = 700
-_MIN_TEXT_POINTS = 3
-_A4_LENGTH = 842
+from .characters import PageText, Rect, address, bounds_of
 
 _FIRST_NON_LATIN = "\u0250"
 _UNSEEN = pdfium.FPDF_ANNOT_FLAG_HIDDEN | pdfium.FPDF_ANNOT_FLAG_NOVIEW
-_INVISIBLE = (pdfium.FPDF_TEXTRENDERMODE_INVISIBLE, pdfium.FPDF_TEXTRENDERMODE_CLIP)
 _TEXT_FIELDS = (pdfium.FPDF_FORMFIELD_TEXTFIELD, pdfium.FPDF_FORMFIELD_COMBOBOX)
-
-Rect = tuple[float, float, float, float]  # left, bottom, right and top, in points
 
 
 @dataclass
@@ -52,86 +24,48 @@ class Undrawn:
     source: Any = field(default=None, repr=False)  # its text object, if it is in the page's content
 
 
-def main(index: int | None = None, max_pixels: float = MAX_PIXELS) -> None:
-    resource.setrlimit(resource.RLIMIT_AS, (_MAX_MEMORY, _MAX_MEMORY))
-    try:
-        document = pypdfium2.PdfDocument(sys.stdin.buffer.read())
-        if index is None:
-            print(len(document))
-            return
-        _enable_forms(document)
-        page = document[index]
-        text = page.get_textpage()
-        undrawn = [*_undrawn_content(page, text), *_undrawn_annotations(page)]
-        most = math.sqrt(min(max_pixels, MAX_PIXELS) / math.prod(page.get_size()))
-        # pypdfium2 rounds sizes up, and 792 points would come to 3300.0000000000005 pixels.
-        scale = min(_scale(page, text), most) * (1 - 1e-9)
-        bitmap = page.render(scale, rev_byteorder=True, prefer_bgrx=True)
-        lines = [
-            {"text": line.text, "box": _corners(line.rect, bitmap.get_posconv(page))}
-            for line in undrawn
-        ]
-    except pypdfium2.PdfiumError as error:
-        print(error, file=sys.stderr)
-        sys.exit(LOCKED if error.err_code == pdfium.FPDF_ERR_PASSWORD else BAD_FILE)
-    print(json.dumps({"size": [bitmap.width, bitmap.height], "undrawn": lines}), flush=True)
-    sys.stdout.buffer.write(bitmap.buffer)
+def take_lines(page: Any, text: PageText) -> list[Undrawn]:
+    """Return the lines that no font can draw, and erase them from the page."""
+    return [*_undrawn_content(page, text), *_undrawn_annotations(page)]
 
 
-def _enable_forms(document: Any) -> None:
-    """Make PDFium draw form fields, even in merged PDFs, which have fields but no form."""
-    config = pdfium.FPDF_FORMFILLINFO(version=2)
-    if handle := pdfium.FPDFDOC_InitFormFillEnvironment(document, config):
-        document.formenv = pypdfium2.PdfFormEnv(handle, config)
+@contextmanager
+def restoring_annotations(page: Any) -> Iterator[None]:
+    """Erasing an annotation changes the open document, whose page may be read again."""
+    count = pdfium.FPDFPage_GetAnnotCount(page)
+    annotations = [pdfium.FPDFPage_GetAnnot(page, index) for index in range(count)]
+    flags = [pdfium.FPDFAnnot_GetFlags(each) for each in annotations]
+    yield
+    for annotation, each in zip(annotations, flags, strict=True):
+        pdfium.FPDFAnnot_SetFlags(annotation, each)
+        pdfium.FPDFPage_CloseAnnot(annotation)
 
 
-def _scale(page: Any, text: Any) -> float:
-    """Return the rendering scale, in pixels per point."""
-    width, height = page.get_size()
-    wanted = DPI / 72
-    for image in page.get_objects([pdfium.FPDF_PAGEOBJ_IMAGE]):
-        left, bottom, right, top = _bounds(image)
-        if (area := (right - left) * (top - bottom)) > width * height / 4:
-            own = math.sqrt(math.prod(image.get_px_size()) / area)
-            wanted = max(wanted, own) if 72 * own > _MAX_SCAN_DPI else wanted
-    count = text.count_chars()
-    boxes = (text.get_charbox(index, loose=True) for index in range(0, count, 1 + count // 200))
-    sizes = [max(right - left, top - bottom) for left, bottom, right, top in boxes if top > bottom]
-    if sizes and median(sizes) < _MIN_TEXT_POINTS:
-        wanted = math.inf
-    return min(wanted, DPI / 72 * max(1, _A4_LENGTH / max(width, height)))
-
-
-def _undrawn_content(page: Any, text: Any) -> list[Undrawn]:
+def _undrawn_content(page: Any, text: PageText) -> list[Undrawn]:
     """Return the lines with a character that no installed font has, and erase them."""
-    sources = [pdfium.FPDFText_GetTextObject(text, index) for index in range(text.count_chars())]
-    lacking = {
-        _address(source): source
-        for index, source in enumerate(sources)
-        if source and _lacks_glyph(text, index, source)
-    }
+    runs = (each.run for each in text.characters if text.lacks_glyph(each))
+    lacking = {address(run.handle): run.handle for run in runs if run}
     if not lacking:
         return []
     lines: list[Undrawn] = []
     unmapped, continues = set(), False
-    for index, source in enumerate(sources):
-        character = chr(pdfium.FPDFText_GetUnicode(text, index))
+    for index, character, run, is_mapped in text.characters:
         if character == " " and continues:
             lines[-1].text += " "
-        elif not source or _address(source) not in lacking or character.isspace():
+        elif not run or address(run.handle) not in lacking or character.isspace():
             continues = False
         else:
-            rect = text.get_charbox(index, loose=True)
+            rect = text.source.get_charbox(index, loose=True)
             if not (continues and _is_beside(rect, lines[-1].rect)):
-                lines.append(Undrawn("", rect, source))
+                lines.append(Undrawn("", rect, run.handle))
             lines[-1].text += character
             lines[-1].rect, continues = _union(lines[-1].rect, rect), True
-            if pdfium.FPDFText_HasUnicodeMapError(text, index):
+            if not is_mapped:
                 unmapped.add(len(lines) - 1)
 
     order, covers = _drawing_order(page)
     for number, line in enumerate(lines):
-        drawn_at = order.get(_address(line.source), -1)
+        drawn_at = order.get(address(line.source), -1)
         # Text under a later shape may have been blacked out, and must not reach the reply.
         is_covered = any(at > drawn_at and _hides(cover, line.rect) for at, cover in covers)
         line.text = "" if is_covered or number in unmapped else line.text.strip()
@@ -140,28 +74,16 @@ def _undrawn_content(page: Any, text: Any) -> list[Undrawn]:
     return lines
 
 
-def _lacks_glyph(text: Any, index: int, source: Any) -> bool:
-    font = pdfium.FPDFTextObj_GetFont(source)
-    is_invisible = pdfium.FPDFTextObj_GetTextRenderMode(source) in _INVISIBLE
-    if is_invisible or pdfium.FPDFFont_GetIsEmbedded(font):
-        return False
-    if pdfium.FPDFText_HasUnicodeMapError(text, index):
-        return True  # a substitute font draws other letters for it, or none
-    code = pdfium.FPDFText_GetUnicode(text, index)
-    is_printed = unicodedata.category(chr(code))[0] in "LNPS"
-    return is_printed and not pdfium.FPDFFont_GetGlyphPath(font, code, 12)
-
-
 def _drawing_order(page: Any) -> tuple[dict[int, int], list[tuple[int, Rect]]]:
     """Return each object's drawing position, by address, and the position and bounds of each image
     and filled shape."""
     order, covers = {}, []
     for turn, each in enumerate(page.get_objects()):
-        order[_address(each.raw)] = turn
+        order[address(each.raw)] = turn
         fill = ctypes.c_int()
         pdfium.FPDFPath_GetDrawMode(each, fill, ctypes.c_int())
         if fill.value or each.type == pdfium.FPDF_PAGEOBJ_IMAGE:
-            covers.append((turn, _bounds(each)))
+            covers.append((turn, bounds_of(each)))
     return order, covers
 
 
@@ -209,18 +131,6 @@ def _string(getter: Any, *arguments: object) -> str:
     return bytes(buffer)[:-2].decode("utf-16-le", errors="replace")
 
 
-def _address(pointer: Any) -> int:
-    return ctypes.addressof(pointer.contents)
-
-
-def _bounds(page_object: Any) -> Rect:
-    """Return an object's bounds on the page, even if it is nested in a form object."""
-    rect: Rect = page_object.get_bounds()
-    while page_object := page_object.container:
-        rect = page_object.get_matrix().on_rect(*rect)
-    return rect
-
-
 def _union(a: Rect, b: Rect) -> Rect:
     return min(a[0], b[0]), min(a[1], b[1]), max(a[2], b[2]), max(a[3], b[3])
 
@@ -239,11 +149,7 @@ def _hides(cover: Rect, line: Rect) -> bool:
     return min(overlaps) > min(line[2] - line[0], line[3] - line[1]) / 2
 
 
-def _corners(rect: Rect, positions: Any) -> list[tuple[int, int]]:
+def corners(rect: Rect, positions: Any) -> list[tuple[int, int]]:
     left, bottom, right, top = rect
     corners = (left, top), (right, top), (right, bottom), (left, bottom)
     return [positions.to_bitmap(x, y) for x, y in corners]
-
-
-if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))

@@ -171,7 +171,8 @@ async function run() {
   const { signal } = (running = new AbortController());
   const { url, contentType } = prediction();
   const isClassifier = chosenOperation().responses[200].$ref.endsWith("/ClassifierReply");
-  const request = { method: "POST", body: file, headers: { "Content-Type": contentType }, signal };
+  const headers = { "Content-Type": contentType, Accept: "application/json" };
+  const request = { method: "POST", body: file, headers, signal };
   setText("status", "Running…");
   const start = performance.now();
   let status, shown;

@@ -3,7 +3,8 @@
 // `image` is the uploaded file as an <img>, or null if the browser can't show the file.
 function drawReply(text, image, isClassifier) {
   const reply = parsed(text);
-  const source = html("pre", { tabindex: 0 }, reply ? JSON.stringify(reply, null, 2) : text);
+  const shortened = (key, value) => (key === "base64" ? "…" : value);
+  const source = html("pre", { tabindex: 0 }, reply ? JSON.stringify(reply, shortened, 2) : text);
   const ranking = rankingIn(reply, isClassifier);
   const drawing =
     (ranking && drawRanking(ranking, image)) ||
@@ -90,7 +91,7 @@ function isText(reply) {
   return typeof reply?.text === "string" && reply.pages?.every?.(isPage);
 }
 
-function drawText({ text, pages }, image) {
+function drawText({ text, pages, document: file }, image) {
   const nameOf = (index) => (pages.length > 1 ? `Page ${index + 1} of ${pages.length} read` : "");
   const warnings = pages.flatMap((page, index) =>
     (page.warnings ?? []).map((each) => {
@@ -104,15 +105,34 @@ function drawText({ text, pages }, image) {
     return html("figure", {}, html("small", {}, nameOf(index)), sheet);
   });
   const reading = html("pre", { id: "text", dir: "auto", tabindex: 0 }, text || "(no text)");
-  return [...warnings, html("div", { class: "beside" }, html("div", {}, ...figures), reading)];
+  const tables = pages.flatMap((page) => page.tables ?? []).map(drawTable);
+  const both = html("div", { class: "beside" }, html("div", {}, ...figures), reading);
+  return [...warnings, ...(file?.content_type ? [downloadLink(file)] : []), both, ...tables];
+}
+
+function drawTable({ rows }) {
+  const drawRow = (row) => html("tr", {}, ...row.map((cell) => html("td", { dir: "auto" }, cell)));
+  return html("div", { class: "cells", tabindex: 0 }, html("table", {}, ...rows.map(drawRow)));
+}
+
+// A data URL of no particular type, so that the browser saves the file and never renders it here.
+function downloadLink({ content_type: type, text, base64 }) {
+  const suffixes = { "text/plain": "txt", "text/html": "hocr", "application/xml": "xml" };
+  const download = `ocr.${suffixes[type.split(";")[0]] ?? type.split("/")[1]}`;
+  const content = base64 ? `;base64,${base64}` : `,${encodeURIComponent(text)}`;
+  const href = `data:application/octet-stream${content}`;
+  return html("p", {}, html("a", { href, download }, `Download ${download}`));
 }
 
 // With no image, as for a PDF, each line's text is written in its box on a blank page.
-function drawPage({ width, height, lines, warnings = [] }, image) {
+function drawPage({ width, height, lines, tables = [], warnings = [] }, image) {
   const outline = (box, kind, title) =>
     svg("polygon", { points: box.join(" "), class: kind }, svg("title", {}, title));
   const shapes = [
-    ...lines.map((line) => outline(line.box, "line", `${line.text} (${line.score})`)),
+    ...tables.map(({ box, rows }) => outline(box, "table", `A table of ${rows.length} rows`)),
+    ...lines
+      .flatMap((line) => line.words ?? [line])
+      .map(({ box, text, score }) => outline(box, "line", `${text} (${score})`)),
     ...warnings.flatMap((each) => (each.boxes ?? []).map((box) => outline(box, "unread", each.type))),
     ...(image ? [] : lines.map(writeInBox)),
   ];

@@ -53,6 +53,7 @@ public final class Fleet extends WorkLoadManager {
         super(config, backend);
         instance = this;
         thread = backend.next();
+        IdleCores.open();
         ForkServer.start();
         Thread supervisor = new Thread(new Supervisor(), "supervisor");
         supervisor.setDaemon(true);

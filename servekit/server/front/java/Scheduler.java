@@ -79,11 +79,15 @@ final class Scheduler<M extends Scheduler.Model> {
     }
 
     boolean hasFreeCore() {
+        return freeCores() > 0;
+    }
+
+    int freeCores() {
         int busy = 0;
         for (Batch batch : running) {
             busy += batch.model.threads();
         }
-        return busy < cores;
+        return Math.max(0, cores - busy);
     }
 
     void dispatch() {

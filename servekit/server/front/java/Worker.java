@@ -103,6 +103,7 @@ final class Worker extends WorkerThread {
         batch.addAll(calls);
         batchSize = calls.size();
         scheduled = Fleet.scheduler.began(pool);
+        IdleCores.publish();
         allow(model.getResponseTimeout(), "responseTimeout");
         send(request);
     }
@@ -145,6 +146,7 @@ final class Worker extends WorkerThread {
         }
         connector.clean();
         Fleet.scheduler.ended(scheduled);
+        IdleCores.publish();
         Fleet.forget(this);
         if (!isRetiring || isBusy()) {
             String cause = fault != null ? fault : exit;
@@ -222,6 +224,7 @@ final class Worker extends WorkerThread {
             process.kill();
         }
         pool.changed(false);
+        IdleCores.publish(); // after the next batch has taken its core
     }
 
     private void addTiming(Call call, Map<String, String> headers) {

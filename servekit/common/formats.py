@@ -1,0 +1,14 @@
+"""The formats, besides JSON, in which OCR gives a document."""
+
+from enum import StrEnum
+
+
+class Format(StrEnum):
+    pdf = "pdf"
+    hocr = "hocr"
+    alto = "alto"
+    text = "text"
+
+    @property
+    def suffix(self) -> str:
+        return {"alto": ".xml", "text": ".txt"}.get(self, f".{self}")
