@@ -198,7 +198,8 @@ def test_an_owners_restrictions_are_kept(read):
     allowed = pikepdf.Permissions(modify_other=False)
     scan = pdfs.opened(document([note(LINES)], "PDF"))
     pdf = pdf_of(read, pdfs.saved(scan, encryption=pikepdf.Encryption(owner="x", allow=allowed)))
-    assert not pdfs.opened(pdf).allow.modify_other
+    with pdfs.opened(pdf) as opened:
+        assert not opened.allow.modify_other
     assert pdfs.pdfium_text(pdf).split() == WORDS
 
 
@@ -221,7 +222,8 @@ def test_a_pdf_passes_torchserves_usual_limit_and_warns_in_a_header(http):
     scan = pdfs.edited(document([page], "PDF"), attach)
     reply = http.post("/predictions/ocr?format=pdf", content=scan)
     assert reply.headers["Content-Type"] == "application/pdf"
-    assert len(pdfs.opened(reply.content).attachments["noise"].get_file().read_bytes()) == 8_000_000
+    with pdfs.opened(reply.content) as pdf:
+        assert len(pdf.attachments["noise"].get_file().read_bytes()) == 8_000_000
     assert reply.headers["X-Warning"] == "UnreadText on page 1"
 
 
