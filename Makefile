@@ -39,7 +39,7 @@ tune: $(INSTALLED) java ## Find a built model's best settings (MODEL=resnet18, A
 study: $(INSTALLED) java ## Measure servekit beside FastAPI, Triton and others (ARGS="--help")
 	$(BIN)/python -m loadtests.study $(ARGS)
 
-drills: $(INSTALLED) java ## Hurt a private server under load in eight ways (ARGS="--help")
+drills: $(INSTALLED) java ## Test a private server under load, faults and deploys (ARGS="--help")
 	$(BIN)/python -m loadtests.drills $(ARGS)
 
 fleet-benchmark: $(INSTALLED) java ## Measure 200 models in 3 GB, beside rivals (ARGS="--help")

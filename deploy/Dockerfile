@@ -22,7 +22,9 @@ COPY --chown=10001 handlers handlers
 COPY --chown=10001 models models
 COPY --chown=10001 loadtests/locustfile.py loadtests/
 RUN sh install.sh
-ENV PATH=/opt/servekit/venv/bin:$PATH
+# GKE mounts the driver in /usr/local/nvidia, and sets no variable.
+ENV PATH=/opt/servekit/venv/bin:$PATH:/usr/local/nvidia/bin
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 
 WORKDIR /srv/servekit
 COPY --chown=10001 config.properties loadtests/locustfile.py ./

@@ -9,12 +9,12 @@ import redis
 
 
 class RedisServer:
-    def __init__(self, folder: Path, port: int, program: str = "redis-server") -> None:
+    def __init__(self, folder: Path, port: int, program: str = "redis-server", *flags: str) -> None:
         folder.mkdir(exist_ok=True)
         self.url = f"redis://127.0.0.1:{port}"
         self.client: Any = redis.Redis.from_url(self.url, protocol=2)
         self._command = [program, "--bind", "127.0.0.1", "--port", str(port), "--dir", str(folder)]
-        self._command += ["--save", "", "--appendonly", "yes", "--appendfsync", "always"]
+        self._command += ["--save", "", "--appendonly", "yes", "--appendfsync", "always", *flags]
 
     def start(self) -> None:
         self._process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)

@@ -10,6 +10,7 @@ from playwright.sync_api import sync_playwright
 from loadtests.redis_server import RedisServer
 from tests.stub import Stub
 from tests.support import BIN, ROOT, Folder, code_blocks, encoded, free_port, program
+from tests.web import Web
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -154,6 +155,13 @@ def browser():
         pytest.skip("needs Chromium: apt-get install chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def web():
+    with Web() as server:
+        yield server
+        server.shutdown()
 
 
 @pytest.fixture

@@ -156,6 +156,18 @@ def key_pair(folder, name, kind="rsa:2048"):
     return folder.root / f"{name}.pem", folder.root / f"{name}.key"
 
 
+def two_gpus(folder):
+    """Returns a PATH on which nvidia-smi is a script that lists two GPUs."""
+    script = """#!/bin/sh
+case "$1" in
+*uuid*) echo "0, GPU-aa11, Tesla T4"; echo "1, GPU-bb22, Tesla T4" ;;
+*) echo index; echo 0; echo 1 ;;
+esac
+"""
+    folder.write("bin/nvidia-smi", script).chmod(0o755)
+    return f"{folder.root}/bin:{PATH}"
+
+
 class _EndedOnFailure(subprocess.Popen):
     def __exit__(self, kind, *rest):
         if kind:  # or the test would wait for ever for a server that nothing stops
@@ -230,11 +242,11 @@ class Folder:
     def run(self, *arguments, expect=0, **environment):
         return self.shell(["servekit", *arguments], expect, **environment)
 
-    def start(self, *arguments):
+    def start(self, *arguments, **environment):
         return _EndedOnFailure(
             [BIN / "servekit", *map(str, arguments)],
             cwd=self.root,
-            env=ENVIRONMENT,
+            env=ENVIRONMENT | environment,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,

@@ -18,7 +18,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 90 # more than preStop and --grace together
+      terminationGracePeriodSeconds: 660 # for preStop, a long OCR request and --grace
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001

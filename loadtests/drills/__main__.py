@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from loadtests.drills import chaos
+from loadtests.drills.canaries import canaries
 from loadtests.drills.faults import jvm_killed, roll_outs, worker_killed
 from loadtests.drills.report import DrillReport
 from loadtests.drills.server import DrillServer
@@ -24,6 +25,7 @@ from servekit.runtime.messages import suggest
 # A drill takes a fresh server, and that server's capacity in requests a second.
 DRILLS: dict[str, Callable[[DrillServer, float], DrillReport]] = {
     "roll-outs": lambda server, capacity: roll_outs(server, 0.4 * capacity, steps=10),
+    "canaries": lambda server, _: canaries(server, users=2, percent=20),
     "worker": lambda server, capacity: worker_killed(server, 0.5 * capacity, margin=5),
     "jvm": lambda server, capacity: jvm_killed(server, 0.5 * capacity, margin=3),
     "overload": lambda server, capacity: overload(server, capacity, seconds=60, margin=12),
@@ -45,7 +47,7 @@ def drills(
 ) -> None:
     """Run drills, each on a private server.
 
-    They are roll-outs, worker, jvm, overload, uploads, soak, mixed and fleet.
+    They are roll-outs, canaries, worker, jvm, overload, uploads, soak, mixed and fleet.
     """
     for name in set(names or []) - DRILLS.keys():
         raise typer.BadParameter(f"There is no drill {name!r}. {suggest(name, DRILLS)}")

@@ -24,7 +24,7 @@ def roll_outs(server: DrillServer, rate: float, steps: int) -> DrillReport:
     """Deploy and roll back in turn. After the first step, try to deploy a broken archive."""
     report, name, first_top_k = DrillReport(), server.archive.name, server.served_top_k()
     archives = {top_k: server.archive_with_top_k(top_k) for top_k in (1, 2)}
-    broken, seconds = server.archive_that_imports(_MISSING_MODULE), []
+    broken, seconds = server.archive_with_code(f"import {_MISSING_MODULE}"), []
     with background_load(server.url, rate, server.endless_requests()) as samples:
         for step in range(steps):
             is_rollback, began = step % 2 == 1, time.monotonic()

@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import time
+import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Self
@@ -115,9 +116,11 @@ class DrillServer:
         path = self.project.root / f"top{top_k}.mar"
         return self.archive.copy_with({RECORD_FILE: json.dumps(record)}, path).path
 
-    def archive_that_imports(self, module: str) -> Path:
-        changed = {f"{HANDLER_DIR}/__init__.py": f"import {module}\n"}
-        return self.archive.copy_with(changed, self.project.root / f"{module}.mar").path
+    def archive_with_code(self, code: str) -> Path:
+        """A copy whose handler's file ends with this code."""
+        file = f"{HANDLER_DIR}/__init__.py"
+        changed = {file: f"{zipfile.Path(self.archive.path, file).read_text()}\n{code}\n"}
+        return self.archive.copy_with(changed, self.project.root / "changed.mar").path
 
     def _wait_until_ready(self, log: Path) -> Server:
         """`serve` allows deploys only once every worker is up and has answered."""

@@ -23,11 +23,30 @@ def deploy(
         Path | None, typer.Option(metavar="FILE", help="A test request, in place of the archive's.")
     ] = None,
     grace: Grace = DRAIN_SECONDS,
+    images: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Compare the versions on these, and not on the samples."),
+    ] = None,
+    min_agreement: Annotated[
+        float | None,
+        typer.Option(min=0, max=1, metavar="SHARE", help="Refuse a version that agrees less."),
+    ] = None,
+    canary: Annotated[
+        float | None,
+        typer.Option(
+            min=0.1, max=99, metavar="PERCENT", help="First try it on this share of the traffic."
+        ),
+    ] = None,
+    canary_seconds: Annotated[
+        float, typer.Option(min=1, metavar="S", help="The longest that the canary may take.")
+    ] = 600,
 ) -> None:
     """Replace a served model with a new archive, with no lost requests.
 
-    ARCHIVE is a name, path, URL or STORE:FILE.
+    ARCHIVE is a name, path, URL or STORE:FILE. Its answers are first compared with the live
+    version's.
     """
+    from servekit.server.deploy.checks import Checks
     from servekit.server.deploy.downloads import find_archive
     from servekit.server.deploy.rollout import Rollout
     from servekit.server.monitoring.detail import model_detail
@@ -35,8 +54,9 @@ def deploy(
 
     server = Server.running(Project())
     request = example.read_bytes() if example else None
+    checks = Checks(say, warn, images, min_agreement, canary, canary_seconds)
     path = find_archive(server.project, archive, warn)
-    deployed = Rollout(server, say, grace).deploy(path, request)
+    deployed = Rollout(server, say, grace).deploy(path, request, checks)
     for warning in server.settings().warnings_for(deployed):
         warn(warning)
     print_model(model_detail(server, deployed.name))

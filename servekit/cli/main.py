@@ -1,10 +1,13 @@
 """The `servekit` command."""
 
 import atexit
+import errno
 import gc
 import inspect
 import signal
 import sys
+import tempfile
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -23,6 +26,7 @@ from servekit.cli import (
     tuning,
 )
 from servekit.common.errors import UserError
+from servekit.common.files import DiskFull
 from servekit.common.terminal import report_error, say
 
 
@@ -92,5 +96,7 @@ def run(program: typer.Typer, name: str) -> None:
     try:
         program(prog_name=name)
     except (UserError, OSError) as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            error = DiskFull(error.filename or f"a file in {Path.cwd()} or {tempfile.gettempdir()}")
         report_error(error)
         sys.exit(1)

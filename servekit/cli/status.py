@@ -45,6 +45,9 @@ def status(
         say(f"  metrics     {state.metrics_url}/metrics")
         say("\n".join(table([_COLUMNS, *map(_row, now.defaults.values())], left=2)))
         print_summary(server, now)
+    for each in now.models:
+        if not each.is_default and model in (None, each.name):
+            say(_other_version(server, each))
     asked = [each for each in now.defaults.values() if model in (None, each.name)]
     if ready and (is_stopping or not all(each.can_answer for each in asked)):
         raise UserError("The server is not ready. See `servekit logs`.")
@@ -65,6 +68,20 @@ def print_summary(server: "Server", now: "ServerStatus") -> None:
             warned.setdefault(warning, []).append(name)
     for warning, names in warned.items():
         say(f"{listed(names)}: {warning}")
+
+
+def _other_version(server: "Server", model: "ModelStatus") -> str:
+    from servekit.server.deploy.candidates import candidate_of
+
+    title, noted = f"{model.name} {model.version}", candidate_of(server, model.name)
+    if not (noted and noted.version == model.version):
+        return f"{title} is still loaded, for requests that name it. The next deploy removes it."
+    if not noted.is_abandoned:
+        return f"{title} is being tried by a deploy (process {noted.pid})."
+    return (
+        f"{title} was left loaded by an interrupted deploy or canary, and gets no traffic. Deploy "
+        f"it again, or remove it with `servekit rollback {model.name}`."
+    )
 
 
 def _row(model: "ModelStatus") -> tuple[str, ...]:

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from servekit.common.errors import UserError
-from servekit.runtime.record import EXAMPLE_FILE, RECORD_FILE, Record, parse_record
+from servekit.common.files import writing
+from servekit.runtime.record import EXAMPLE_FILE, LABELS_FILE, RECORD_FILE, Record, parse_record
 from servekit.runtime.types import Json
 
 MANIFEST_FILE = "MAR-INF/MANIFEST.json"
@@ -57,6 +58,11 @@ class Archive:
             return None
         with _opened(self.path) as mar:
             return mar.read(EXAMPLE_FILE)
+
+    def labels(self) -> list[str]:
+        with _opened(self.path) as mar:
+            files = [name for name in mar.namelist() if name.endswith(f"/{LABELS_FILE}")]
+            return mar.read(files[0]).decode("utf-8-sig").splitlines() if files else []
 
     def is_intact(self) -> bool:
         with _opened(self.path) as mar:
@@ -103,11 +109,12 @@ class Archive:
             for name in names:
                 if name.startswith("/") or ".." in PurePosixPath(name).parts:
                     raise UserError(f"{self.path} has an entry that points outside it: {name!r}.")
-            mar.extractall(folder, names)
+            with writing(folder):
+                mar.extractall(folder, names)
 
     def copy_with(self, changed: Mapping[str, str | bytes], path: Path) -> "Archive":
         """Copy the archive to `path`. `changed` gives the new content of some files, by name."""
-        with _opened(self.path) as old, zipfile.ZipFile(path, "w") as new:
+        with writing(path), _opened(self.path) as old, zipfile.ZipFile(path, "w") as new:
             for name, text in changed.items():
                 new.writestr(name, text)
             for entry in old.infolist():

@@ -35,6 +35,22 @@ def proportion(hits: int, total: int) -> Interval:
     return Interval(value=hits / total, low=low, high=high)
 
 
+def mean_share(shares: Sequence[float]) -> Interval:
+    """The mean of values from 0 to 1. The interval is Wilson's if each is 0 or 1, and otherwise
+    comes from resampling them."""
+    if not shares:
+        return Interval()
+    if set(shares) <= {0, 1}:
+        return proportion(round(sum(shares)), len(shares))
+    if len(shares) < 2:
+        return Interval(value=shares[0])
+    import numpy as np
+
+    means = np.random.default_rng(0).choice(shares, (2000, len(shares))).mean(axis=1)
+    low, high = np.quantile(means, [0.025, 0.975])
+    return Interval(value=float(np.mean(shares)), low=low, high=high)
+
+
 def paired_difference(a_right: Sequence[bool], b_right: Sequence[bool]) -> Interval:
     """A's accuracy minus B's, on the same images.
 

@@ -26,6 +26,7 @@ _CREDENTIAL = re.compile(
     r"AWS_(?!(DEFAULT_)?REGION$).*|AZURE_.*|FSSPEC_.*|GOOGLE_APPLICATION_CREDENTIALS"
     r"|SERVEKIT_(.*TOKEN|REDIS)"
 )
+_UNESCAPED = re.compile(r'[^!-~]|["<>]|%(?![0-9a-fA-F]{2})')
 _TIMEOUT_SECONDS = 30
 
 
@@ -59,6 +60,10 @@ class Place:
             limit = aiohttp.ClientTimeout(sock_connect=_TIMEOUT_SECONDS, sock_read=_TIMEOUT_SECONDS)
             own = {"timeout": limit, "trust_env": True}
             options["client_kwargs"] = own | options.get("client_kwargs", {})
+            if "?" in rest:  # aiohttp would rewrite the escapes that a signature covers
+                host, mark, tail = re.split("([/?])", rest, maxsplit=1)
+                rest = host + mark + _UNESCAPED.sub(lambda found: quote(found[0]), tail)
+                options.setdefault("encoded", True)
         try:
             system, path = fsspec.core.url_to_fs(f"{scheme}://{rest}" if scheme else url, **options)
         except ImportError as error:

@@ -1,12 +1,12 @@
 """A pool of worker processes that run an archive with no server. A crash fails only one batch."""
 
 import json
-import shutil
 import subprocess
 import sys
 import tempfile
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from multiprocessing import Pipe
 from pathlib import Path
 from queue import SimpleQueue
@@ -18,6 +18,7 @@ from servekit.common.errors import UserError
 from servekit.common.hardware import this_machine
 from servekit.common.loaded_archive import count_gpus, own_record
 from servekit.common.project import Project
+from servekit.common.scratch import scratch
 from servekit.common.stores import environment_for_handlers
 from servekit.runtime.errors import EngineUnavailable, RequestError, attempt
 from servekit.runtime.handlers.options import parse_options
@@ -74,7 +75,7 @@ class _OptionCheck(NamedTuple):
 
 
 class _Worker:
-    def __init__(self, load: Load) -> None:
+    def __init__(self, load: Load, process_group: int) -> None:
         self.load = load
         self._loaded: Loaded | None = None
         self._connection, theirs = Pipe()
@@ -84,7 +85,7 @@ class _Worker:
                 env={"OMP_NUM_THREADS": "1"} | environment_for_handlers(Project()),
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
-                start_new_session=True,  # Ctrl-C is for the parent
+                process_group=process_group,  # which also leaves Ctrl-C to the parent
             )
             self._connection.send(load)
 
@@ -134,7 +135,8 @@ class Pool:
         machine = this_machine()
         gpus = count_gpus(self.record) if machine.gpus else 0  # counting them imports torch
         self.size = workers or default_size(self.record, machine.cores, gpus)
-        self.folder = Path(tempfile.mkdtemp(prefix="servekit-"))
+        self._stack, temp = ExitStack(), Path(tempfile.gettempdir())
+        self.folder, self._group = self._stack.enter_context(scratch(temp, "servekit-pool-"))
         self._all: set[_Worker] = set()
         self._idle: SimpleQueue[_Worker] = SimpleQueue()
         self._lock, self._is_closed = threading.Lock(), False
@@ -162,7 +164,7 @@ class Pool:
             self._is_closed = True
             for worker in list(self._all):
                 worker.kill()
-        shutil.rmtree(self.folder, ignore_errors=True)
+        self._stack.close()
 
     def __enter__(self) -> Self:
         return self
@@ -186,7 +188,7 @@ class Pool:
         with self._lock:
             if self._is_closed:
                 raise UserError("The model is closed.")
-            self._all.add(worker := _Worker(load))
+            self._all.add(worker := _Worker(load, self._group))
             return worker
 
 

@@ -1,8 +1,8 @@
 """A pool's worker process. Its one argument is the descriptor of its socket to the pool."""
 
-import shutil
 import sys
 import traceback
+from contextlib import suppress
 from multiprocessing.connection import Connection
 
 from servekit.common.answering import Answer
@@ -16,20 +16,18 @@ from servekit.runtime.torchserve.startup import start_worker
 def main(parent: Connection) -> None:
     load: Load = parent.recv()
     try:
-        try:
-            record = read_record(load.folder)
-            timeout = record.response_timeout
-            pipeline = start_worker(load.folder, record, load.workers, load.gpu, timeout)
-        except Exception:
-            parent.send(LoadFailed(traceback.format_exc().strip()))
-            return
-        handler = pipeline.handler
-        is_paged = isinstance(handler, DocumentHandler)
-        parent.send(Loaded(is_paged, is_paged and getattr(handler, "has_independent_pages", False)))
-        while True:
-            parent.send(_run(parent.recv(), pipeline))
-    except (EOFError, OSError):  # the parent was killed, and could not clean up
-        shutil.rmtree(load.folder, ignore_errors=True)
+        record = read_record(load.folder)
+        pipeline = start_worker(
+            load.folder, record, load.workers, load.gpu, record.response_timeout
+        )
+    except Exception:
+        parent.send(LoadFailed(traceback.format_exc().strip()))
+        return
+    handler = pipeline.handler
+    is_paged = isinstance(handler, DocumentHandler)
+    parent.send(Loaded(is_paged, is_paged and getattr(handler, "has_independent_pages", False)))
+    while True:
+        parent.send(_run(parent.recv(), pipeline))
 
 
 def _run(work: Work, pipeline: Pipeline) -> list[Answer] | OSError:
@@ -40,4 +38,5 @@ def _run(work: Work, pipeline: Pipeline) -> list[Answer] | OSError:
 
 
 if __name__ == "__main__":
-    main(Connection(int(sys.argv[1])))
+    with suppress(EOFError, ConnectionError):  # the parent has ended
+        main(Connection(int(sys.argv[1])))

@@ -1,6 +1,5 @@
 """Building one archive. It replaces the previous archive only after it has passed a trial run."""
 
-import tempfile
 import traceback
 from contextlib import suppress
 from pathlib import Path
@@ -8,8 +7,9 @@ from pathlib import Path
 from servekit.common.archive import Archive
 from servekit.common.digests import digest
 from servekit.common.errors import UserError
-from servekit.common.files import put_in_place
+from servekit.common.files import DiskFull, put_in_place
 from servekit.common.loaded_archive import LoadedArchive
+from servekit.common.scratch import remove_abandoned, scratch
 from servekit.packaging.export.scoring.handler_scores import check_handler_scores
 from servekit.packaging.inputs import Inputs, gather, tool_versions
 from servekit.packaging.packing import pack, stage_code_and_files
@@ -23,10 +23,13 @@ from servekit.runtime.messages import suggest
 from servekit.runtime.record import EXAMPLE_FILE, HANDLER_DIR, NETWORKS_DIR, Record
 from servekit.tasks.registry import task_named, tasks
 
+_WORK_PREFIX = ".build-"
+
 
 def build_archive(model: ModelFile, say: Say, force: bool = False) -> Record:
     inputs = gather(model, say)
     target = model.project.store / f"{model.name}.mar"
+    remove_abandoned(target.parent, _WORK_PREFIX)
     old = None if force else _usable_archive(target)
     if old and old.record and old.record.fingerprint == inputs.fingerprint:
         say("up to date")
@@ -34,14 +37,14 @@ def build_archive(model: ModelFile, say: Say, force: bool = False) -> Record:
 
     target.parent.mkdir(exist_ok=True)
     # Beside the target, so that the last step is an atomic rename. TorchServe skips hidden names.
-    with tempfile.TemporaryDirectory(prefix=".build-", dir=target.parent) as work:
-        stage = Path(work, "stage")
+    with scratch(target.parent, _WORK_PREFIX) as (work, _):
+        stage = work / "stage"
         try:
             record = _stage(inputs, stage, old, say)
             new = _pack_and_try(stage, record, say)
         except RequestError as error:
             raise model.error(("example",), f"the handler refused it: {error}") from None
-        except UserError:
+        except (UserError, DiskFull):
             raise
         except (Exception, SystemExit) as error:
             raise UserError(_explain_failure(error, inputs)) from None

@@ -139,6 +139,11 @@ class Client:
         """Fetch the JSON that monitoring/state.py reads. Plain TorchServe answers 404."""
         return self._send("management", "GET", "/servekit/state", timeout=30).content
 
+    def set_canary(self, model: str, version: str, share: float) -> list[object]:
+        """Start or renew a canary, or end it with a share of 0. Returns its latest trials."""
+        path = f"/servekit/canary/{model}/{version}/{share:.8f}"
+        return list(self._send("management", "PUT", path, timeout=30).json())
+
     def fail_readiness(self) -> None:
         self._send("management", "PUT", "/servekit/stopping", timeout=5)
 

@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 from servekit.common.errors import UserError
+from servekit.common.hardware import visible_gpus
 from servekit.common.project import Project
 from servekit.common.stores import environment_for_handlers
 from servekit.runtime.cores import available_cores
@@ -18,12 +19,6 @@ from servekit.server.config.settings import Settings
 
 _OVERRIDES_CONFIG = re.compile(
     r"TS_(CONFIG_FILE|.*_ADDRESS|DISABLE_TOKEN_AUTHORIZATION|ENABLE_MODEL_API)"
-)
-# Netty then counts its direct buffers itself, and fails at once when they run out. The JDK would
-# first sleep on the event loop.
-_COUNT_BUFFERS = (
-    "-Dio.netty.tryReflectionSetAccessible=true",
-    "--add-opens=java.base/java.nio=ALL-UNNAMED",
 )
 
 
@@ -62,7 +57,6 @@ def java_command(
         f"-Dlog4j.configurationFile={Path(__file__).with_name('log4j2.xml').as_uri()}",
         # This sets the default worker count; older JVMs overlook cgroup v2 quotas.
         f"-XX:ActiveProcessorCount={available_cores()}",
-        *_COUNT_BUFFERS,
         "-Xms48m",  # the default grows with the machine, and the JVM soon touches a third of it
         f"-Dservekit.uploadBytes={max(settings.budget.size // 8, 3 * settings.max_request_size)}",
         *settings.properties.get("vmargs", "").split(),
@@ -72,6 +66,17 @@ def java_command(
         *("--python", sys.executable, "-f", str(config), "-s", str(store)),
         "-ncs",  # or an old snapshot would override the config
     ]
+
+
+def _gpu_variables() -> dict[str, str]:
+    """TorchServe counts the entries of CUDA_VISIBLE_DEVICES, and exits unless all are integers. So
+    it gets the GPUs' numbers, and the front gives its workers the user's own value."""
+    variables = {"CUDA_VISIBLE_DEVICES": ",".join(each.number for each in visible_gpus()) or "-1"}
+    if (written := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        variables["SERVEKIT_VISIBLE_GPUS"] = written
+    if "GPU-" in (written or ""):
+        variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # as nvidia-smi numbers them
+    return variables
 
 
 def java_environment(settings: Settings, temp: Path, logs: Path) -> dict[str, str]:
@@ -92,5 +97,6 @@ def java_environment(settings: Settings, temp: Path, logs: Path) -> dict[str, st
         defaults
         | inherited
         | settings.environment
+        | _gpu_variables()
         | {key: str(value) for key, value in ours.items()}
     )

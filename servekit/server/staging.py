@@ -68,7 +68,8 @@ def spawn(
     settings.properties.setdefault("model_metrics_auto_detect", "true")
     settings.follow_renamed(archives)
     (temp / SETUP_FILE).write_text(_setup(archives, settings).model_dump_json())
-    settings.resolve_auto_workers(archives, settings.machine())
+    settings.resolve_auto_workers(archives, machine := settings.machine())
+    settings.properties["number_of_gpu"] = str(len(machine.gpus))  # it would count -1 as a GPU
     settings.write(config := temp / "config.properties")
     front = temp / "front.jar"
     try:

@@ -1,5 +1,6 @@
 """What every task can do with a result. A result is one file's reply, parsed from JSON."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from json import dumps
@@ -45,6 +46,8 @@ class Task:
     name = "json"
     suffixes = IMAGE_SUFFIXES  # of the files that a load test takes from a folder
     samples: tuple[str, ...] = PHOTO_FILES  # what a load test sends when it is given no folder
+    agreement_means = "the share of replies that are equal, with numbers within 1%"
+    usual_agreement = 0.9  # `deploy` warns below this
     has_gate = False  # whether `judge` is written
     has_vectors = False  # whether `vector` is
     scoring_options: Mapping[str, object] = {}  # with which a result holds all that a metric needs
@@ -85,7 +88,13 @@ class Task:
 
     def agreement(self, a: Any, b: Any) -> float:
         """How far two results for the same file agree, from 0 to 1."""
-        return float(a == b)
+        return float(_is_alike(a, b))
+
+    def score(
+        self, folder: Path, labels: list[str], results: Mapping[Path, Any]
+    ) -> dict[str, Interval]:
+        """Score served results by the folder's labels, if it has any. None is a failed file."""
+        return {}
 
     def vector(self, result: Any) -> NDArray:
         """A result's numbers, for a vector index."""
@@ -101,6 +110,18 @@ class Task:
         """A user's copy of the handler may lack some of the options."""
         known = handler.Options.model_fields
         return {name: value for name, value in self.scoring_options.items() if name in known}
+
+
+def _is_alike(a: Any, b: Any) -> bool:
+    """Two engines round differently, and a v2 reply names its version."""
+    if isinstance(a, dict) and isinstance(b, dict):
+        keys = a.keys() - {"model_version"}
+        return a.keys() == b.keys() and all(_is_alike(a[key], b[key]) for key in keys)
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(map(_is_alike, a, b))
+    if isinstance(a, float) and isinstance(b, float):
+        return math.isclose(a, b, rel_tol=0.01, abs_tol=1e-4)
+    return bool(a == b)
 
 
 def answer_all(

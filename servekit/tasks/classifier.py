@@ -1,13 +1,14 @@
 """Classification: a ranking of labels, in servekit's reply format or stock TorchServe's."""
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from servekit.common.errors import UserError
-from servekit.common.intervals import proportion
+from servekit.common.intervals import Interval, proportion
 from servekit.common.loaded_archive import LoadedArchive
 from servekit.runtime.errors import RequestError, attempt
 from servekit.runtime.handlers.options import parse_options
@@ -24,6 +25,7 @@ _NO_RANKING: Json = {"predictions": []}
 
 class Classification(Task):
     name = "classifier"
+    agreement_means = "the share of files with the same best label"
 
     def check(self, result: Any) -> bool:
         """A ranking may be empty, where no label reaches min_score."""
@@ -91,6 +93,16 @@ class Classification(Task):
 
     def agreement(self, a: Any, b: Any) -> float:
         return float(best_label(a) == best_label(b))
+
+    def score(
+        self, folder: Path, labels: list[str], results: Mapping[Path, Any]
+    ) -> dict[str, Interval]:
+        hits = [
+            bool(results[path]) and best_label(results[path]) in [labels[n] for n in classes]
+            for path, classes in (read_dataset(folder, labels, has_tags=True) if labels else ())
+            if classes and path in results
+        ]
+        return {"top-1": proportion(sum(hits), len(hits))} if hits else {}
 
 
 TASK = Classification()

@@ -2,18 +2,19 @@
 
 import base64
 import math
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from servekit.common.errors import UserError
-from servekit.common.intervals import proportion
+from servekit.common.intervals import Interval, proportion
 from servekit.common.loaded_archive import LoadedArchive
 from servekit.runtime.types import NDArray
 from servekit.tasks.base import Evaluation, Finding, Progress, Task, answer_all
-from servekit.tasks.datasets.labelled_images import read_dataset
+from servekit.tasks.datasets.labelled_images import Example, read_dataset
 
 _RECALLS = (1, 10)
 _NEIGHBOURS = 10
@@ -24,6 +25,8 @@ _ROWS_AT_ONCE = 512
 
 class Embedding(Task):
     name = "embedder"
+    agreement_means = "the mean cosine"
+    usual_agreement = _MIN_COSINE
     has_gate = has_vectors = True
 
     def check(self, result: Any) -> bool:
@@ -51,20 +54,18 @@ class Embedding(Task):
                 "for its class, or list them in labels.tsv."
             )
         results, failures = answer_all(model, [each.path for each in examples], progress)
-        classes = np.array([min(each.classes) for each in examples])
-        has_match = np.bincount(classes)[classes] > 1
-        is_read = np.array([each.path in results for each in examples])
-        if not (has_match & is_read).any() or is_read.sum() < 2:
+        sizes = Counter(each.classes for each in examples)
+        if not (scores := _recalls(examples, results)):
             raise UserError(f"No class in {folder} has two images that can be read. Add some.")
-        if lonely := int((~has_match).sum()):
+        if lonely := sum(size == 1 for size in sizes.values()):
             warnings.append(f"Images that are alone in their class are not queries: {lonely:,}.")
-        nearest = neighbours(unit_vectors(list(results.values())), max(_RECALLS))
-        is_same = classes[is_read][nearest] == classes[is_read][:, None]
-        scores = {
-            f"recall@{k}": proportion(int(is_same[:, :k].any(axis=1).sum()), int(has_match.sum()))
-            for k in _RECALLS
-        }
         return Evaluation(len(examples), scores, ".1%", failures, warnings)
+
+    def score(
+        self, folder: Path, labels: list[str], results: Mapping[Path, Any]
+    ) -> dict[str, Interval]:
+        examples = [e for e in read_dataset(folder, None) if e.classes and e.path in results]
+        return _recalls(examples, {path: each for path, each in results.items() if each})
 
     def agreement(self, a: Any, b: Any) -> float:
         """The cosine, or 0 for vectors of different lengths."""
@@ -93,6 +94,21 @@ class Embedding(Task):
 
 
 TASK = Embedding()
+
+
+def _recalls(examples: Sequence[Example], results: Mapping[Path, Any]) -> dict[str, Interval]:
+    """Empty if no image has another of its class to find."""
+    classes = np.array([min(each.classes) for each in examples], int)
+    has_match = np.bincount(classes)[classes] > 1
+    is_read = np.array([each.path in results for each in examples], bool)
+    if not (has_match & is_read).any() or is_read.sum() < 2:
+        return {}
+    vectors = unit_vectors([results[each.path] for each in examples if each.path in results])
+    is_same = classes[is_read][neighbours(vectors, max(_RECALLS))] == classes[is_read][:, None]
+    return {
+        f"recall@{k}": proportion(int(is_same[:, :k].any(axis=1).sum()), int(has_match.sum()))
+        for k in _RECALLS
+    }
 
 
 def vector_of(result: Any) -> NDArray:

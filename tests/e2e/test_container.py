@@ -1,4 +1,4 @@
-"""deploy/, as far as it runs with no container engine and no cluster."""
+"""deploy/, as far as it runs with no container engine and no nodes."""
 
 import json
 import os
@@ -21,6 +21,7 @@ from tests.support import (
     Folder,
     free_port,
     is_listening,
+    key_pair,
     plain,
     program,
     started,
@@ -60,6 +61,34 @@ def test_the_manifests_fit_the_kubernetes_schemas(name):
         kubernetes_validate.validate(manifest, "1.33", strict=True)
     with pytest.raises(kubernetes_validate.ValidationError):
         kubernetes_validate.validate(built[-1] | {"spec": {"no": "such"}}, "1.33", strict=True)
+
+
+def test_a_real_api_server_accepts_the_manifests(tmp_path):
+    folder, port = Folder(tmp_path), free_port()
+    certificate, key = key_pair(folder, "api")
+    folder.write("tokens.csv", f"{TOKEN},admin,1,system:masters")
+    store, peer = (f"http://127.0.0.1:{port + n}" for n in (1, 2))
+    etcd = f"""--listen-client-urls={store} --advertise-client-urls={store} --unsafe-no-fsync
+        --listen-peer-urls={peer} --initial-advertise-peer-urls={peer}
+        --initial-cluster=default={peer}"""
+    api = f"""--etcd-servers={store} --bind-address=127.0.0.1 --secure-port={port}
+        --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --token-auth-file=tokens.csv
+        --tls-cert-file={certificate} --tls-private-key-file={key} --service-account-issuer=test
+        --service-account-key-file={key} --service-account-signing-key-file={key}"""
+    kubectl = f"kubectl -s https://localhost:{port} --token {TOKEN} --cache-dir cache"
+    kubectl += f" --certificate-authority {certificate}"
+    quietly = {"cwd": tmp_path, "stderr": subprocess.DEVNULL}
+    with (
+        started([program("etcd"), *etcd.split()], **quietly),
+        started([program("kube-apiserver"), *api.split()], **quietly),
+    ):
+        wait_for(lambda: folder.shell(f"{kubectl} get --raw /readyz || true").stdout == "ok", 120)
+        folder.shell(
+            f"{kubectl} label namespace default pod-security.kubernetes.io/warn=restricted"
+        )
+        for each in DEPLOY.glob("*/kustomization.yaml"):
+            done = folder.shell(f"{kubectl} apply --warnings-as-errors -k {each.parent}")
+            assert done.stdout.count(" created") == len(manifests(each.parent.name))
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from loadtests.drills import chaos, faults, stress
+from loadtests.drills import canaries, chaos, faults, stress
 from loadtests.drills.client import WRONG_ANSWER, send
 from loadtests.drills.server import DrillServer
 from tests.support import COLOURS, Folder, plain
@@ -57,6 +57,10 @@ def test_the_capacity_comes_from_bench(served):
 
 def test_roll_outs_lose_no_request(served):
     assert faults.roll_outs(served, rate=15, steps=2).failures == []
+
+
+def test_canaries_refuse_a_failing_and_a_slow_version_and_take_a_good_one(served):
+    assert canaries.canaries(served, users=4, percent=50).failures == []
 
 
 def test_a_killed_worker_fails_no_request(served):

@@ -3,8 +3,9 @@
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -16,11 +17,13 @@ from servekit.common.formats import Format
 from servekit.common.loaded_archive import own_record
 from servekit.common.project import Project
 from servekit.common.terminal import rate_bar, say, warn
+from servekit.common.threads import in_daemon_thread
 from servekit.offline.batch import parquet
 from servekit.offline.batch.long_documents import LongDocuments
 from servekit.offline.batch.output import Origin, Output, open_output
 from servekit.offline.batch.reader import Outcomes, Reader
-from servekit.offline.batch.sources import Listing, Source, StoreFailed, identity
+from servekit.offline.batch.source import Source, StoreFailed
+from servekit.offline.batch.sources import Listing, identity
 from servekit.offline.documents import output_stems
 from servekit.offline.pool import Pool
 from servekit.offline.uploading import model_warnings, takes_files
@@ -105,22 +108,18 @@ def _answer_all(reader: Reader, sources: Sequence[Source], output: Output) -> No
     waiting = (sources[start : start + size] for start in range(0, len(sources), size))
     running: set[Future[Outcomes]] = set()
     failures: list[StoreFailed] = []
-    threads = ThreadPoolExecutor(width)
-    try:
-        while True:
-            room = width - len(running) if len(failures) < _MAX_STORE_FAILURES else 0
-            for batch in islice(waiting, room):
-                running.add(threads.submit(reader.answer, batch))
-            if not running:
-                break
-            finished, running = wait(running, return_when=FIRST_COMPLETED)
-            for outcomes in (each.result() for each in finished):
-                answers = [(name, each) for name, each in outcomes if isinstance(each, Answer)]
-                failures += [each for _, each in outcomes if isinstance(each, StoreFailed)]
-                output.write(answers)
-                reader.advance(len(answers))
-    finally:
-        threads.shutdown(wait=False, cancel_futures=True)  # closing the pool ends the rest
+    while True:
+        room = width - len(running) if len(failures) < _MAX_STORE_FAILURES else 0
+        for batch in islice(waiting, room):
+            running.add(in_daemon_thread(partial(reader.answer, batch)))  # a read may hang
+        if not running:
+            break
+        finished, running = wait(running, return_when=FIRST_COMPLETED)
+        for outcomes in (each.result() for each in finished):
+            answers = [(name, each) for name, each in outcomes if isinstance(each, Answer)]
+            failures += [each for _, each in outcomes if isinstance(each, StoreFailed)]
+            output.write(answers)
+            reader.advance(len(answers))
     if failures:
         raise UserError(f"{failures[0]} Run the same command again to do the inputs that are left.")
 

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from servekit.common.answering import Answer
 from servekit.common.errors import UserError
-from servekit.common.files import read_text, replace_file
+from servekit.common.files import read_text, replace_file, writing
 from servekit.common.locks import locked
 from servekit.common.versioned import parse_versioned
 from servekit.offline.batch.sources import identity
@@ -44,7 +44,8 @@ def open_output(path: Path, origin: Origin) -> Iterator["Output"]:
     """Lock an output file, new or half done, and read the results that it already holds."""
     if path.exists() and not path.is_file():
         raise UserError(f"{path} is not a file. Give --out a file, such as results.jsonl.")
-    with locked(path, f"Another batch is writing {path}. Give each its own --out.") as file:
+    busy = f"Another batch is writing {path}. Give each its own --out."
+    with writing(path), locked(path, busy) as file:
         _check_origin(path, origin)
         try:
             yield Output(path, file)

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from servekit.common.errors import UserError
-from servekit.common.files import put_in_place
+from servekit.common.files import put_in_place, writing
 from servekit.offline.batch.output import Origin
 from servekit.runtime.types import Json
 from servekit.tasks.base import Task
@@ -33,7 +33,7 @@ def convert(journal: Path, out: Path, origin: Origin, task: Task) -> None:
     columns = [("source", pa.string()), result, ("error", pa.string())]
     schema = pa.schema(columns, {"servekit": origin.model_dump_json()})
     new, rows = out.with_name(f".{out.name}.new"), _rows(journal, task)
-    with pq.ParquetWriter(new, schema) as writer:
+    with writing(out), pq.ParquetWriter(new, schema) as writer:
         while group := list(islice(rows, _ROWS_A_GROUP)):
             writer.write_table(pa.Table.from_pylist(group, schema))
     put_in_place(new, out)

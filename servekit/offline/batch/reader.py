@@ -7,7 +7,7 @@ from pathlib import Path
 
 from servekit.common.answering import Answer, Item, ModelCrashed
 from servekit.offline.batch.long_documents import LongDocuments
-from servekit.offline.batch.sources import Source, StoreFailed
+from servekit.offline.batch.source import Source, StoreFailed
 from servekit.offline.documents import SavingEncoder
 from servekit.offline.pool import Pool
 from servekit.runtime.errors import RequestError

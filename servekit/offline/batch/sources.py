@@ -1,98 +1,26 @@
 """Expanding folders, globs, lists and URLs into a batch job's inputs."""
 
-import errno
 import glob
 import hashlib
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
 
-from servekit.common.answering import read_within
 from servekit.common.errors import UserError
 from servekit.common.input_files import (
     DOCUMENT_SUFFIXES,
     HIDDEN_PREFIXES,
-    IMAGE_SUFFIXES,
     files_under,
 )
 from servekit.common.project import Project
 from servekit.common.stores import Place, find_place
 from servekit.offline.batch.lists import names_in
-from servekit.runtime.errors import RequestError
+from servekit.offline.batch.source import WEB, Source
 from servekit.runtime.protocols.base64_files import is_file
-from servekit.runtime.protocols.plain import check_size
-from servekit.runtime.record import Limits
 
 _INPUT_SUFFIXES = DOCUMENT_SUFFIXES | {""}  # objects in a bucket often have none
 _LIST_SUFFIXES = (".txt", ".lst", ".list", ".csv", "")
-_MOUNT_FAILURES = (errno.ESTALE, errno.ENOTCONN, errno.ETIMEDOUT, errno.EHOSTDOWN)
-_WEB = ("http://", "https://")
-
-
-class Unreadable(RequestError):
-    """The file is missing, or may not be read."""
-
-
-class StoreFailed(Exception):
-    """The store or mount failed. The file gets no output line, so a later run retries it."""
-
-
-class Source(NamedTuple):
-    name: str  # as written in the output
-    key: str  # the same on every machine, wherever the folder is mounted
-    path: str
-    place: Place | None = None
-    size: int = 0  # from a store's listing; 0 if unknown
-
-    def is_in_shard(self, index: int, count: int) -> bool:
-        """Shard by a hash of the key, so that adding files moves no other file."""
-        return int.from_bytes(hashlib.sha256(os.fsencode(self.key)).digest()) % count == index
-
-    def read(self, limits: Limits) -> bytes:
-        if self.place is None:
-            with self._local_errors():
-                return read_within(Path(self.path), limits)
-        check_size(self.size, limits)
-        with self._remote_errors(self.place):
-            system, own_path = self.place.open()
-            return bytes(system.cat_file(self.path or own_path))
-
-    def local_copy(self, folder: Path, limits: Limits) -> "Source":
-        """Return this file if it is local, and else a copy in `folder`. A PDF has no size limit."""
-        if self.place is None:
-            with self._local_errors(), Path(self.path).open("rb"):
-                return self
-        if PurePosixPath(self.key).suffix.lower() in IMAGE_SUFFIXES:
-            check_size(self.size, limits)
-        copy = str(folder / "input")
-        with self._remote_errors(self.place):
-            system, own_path = self.place.open()
-            system.get_file(self.path or own_path, copy)
-        return self._replace(path=copy, place=None)
-
-    @contextmanager
-    def _local_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, ValueError) as error:
-            reason = getattr(error, "strerror", error)
-            if getattr(error, "errno", None) in _MOUNT_FAILURES:
-                raise StoreFailed(f"Can't read {self.name}: {reason}.") from None
-            raise Unreadable(f"Can't read the file: {reason}.") from None
-
-    @contextmanager
-    def _remote_errors(self, place: Place) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # each library raises its own
-            reason = place.explain(error)
-            # A dead link is a bad input. A store's refusal may only mean that a key has expired.
-            if isinstance(error, FileNotFoundError) or self.name.startswith(_WEB):
-                raise Unreadable(f"Can't read the file: {reason}.") from None
-            raise StoreFailed(f"Can't read {self.name}: {reason}.") from None
 
 
 def identity(name: str) -> str:
@@ -150,7 +78,7 @@ class Listing:
 
     def _remote(self, place: Place) -> Iterator[Source]:
         system, path = place.open()
-        is_web_file = path.startswith(_WEB) and not path.endswith("/")
+        is_web_file = path.startswith(WEB) and not path.endswith("/")
         root, pattern = (path, "") if is_web_file else _split_pattern(path)
         try:
             if not pattern and (is_web_file or system.info(path)["type"] == "file"):
@@ -177,7 +105,7 @@ class Listing:
 
 def _name_of(place: Place) -> str:
     """A name for the output. A URL's query is hashed: it may be secret, yet identify the file."""
-    query = place.url.partition("?")[2] if place.shown.startswith(_WEB) else ""
+    query = place.url.partition("?")[2] if place.shown.startswith(WEB) else ""
     hashed = hashlib.sha256(query.encode()).hexdigest()[:12]
     return f"{place.shown}?{hashed}" if query else place.shown
 

@@ -1,12 +1,13 @@
 """A Broker on Redis Streams, with a consumer group."""
 
 import math
+import re
 import secrets
 import socket
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import redis
@@ -19,8 +20,9 @@ from servekit.offline.stream.interfaces import Backlog, Message, Unavailable
 
 _TIMEOUT_SECONDS = 10
 _CLAIM_EVERY_SECONDS = 1
-# Redis reports these only as a generic ERR, or with no class in some versions of redis-py.
-_UNSUPPORTED_SERVER_ERRORS = ("unknown command", "DB index", "CROSSSLOT")
+_UNSUPPORTED_SERVER_ERRORS = ("unknown command", "DB index")  # Redis gives these no code
+# Each version of redis-py has classes for some of these, and then drops the code from the text.
+_CLUSTER_ERROR = re.compile(r"(Moved|Ask)Error|CrossSlot|\b(CROSSSLOT|MOVED|ASK)\b")
 # A message that is no longer pending is already answered. The acknowledgement comes last, since
 # Redis does not undo a script that fails.
 _FINISH = """
@@ -116,6 +118,8 @@ class RedisBroker:
         except redis.ResponseError as error:
             if "BUSYGROUP" not in str(error):
                 raise
+        # Answers no message, and fails now if the three streams can't be used together.
+        self._finish(list(astuple(self._streams)[:3]), [self._streams.group, "0-0"])
         self._has_group = True
 
     @contextmanager
@@ -128,10 +132,18 @@ class RedisBroker:
         except (redis.AuthenticationError, redis.exceptions.NoPermissionError) as error:
             raise UserError(f"Redis refuses: {error} Check the user and password.") from None
         except redis.RedisError as error:
+            if _CLUSTER_ERROR.search(f"{type(error).__name__} {error}"):
+                raise UserError(
+                    "This Redis is part of a cluster, and does not hold all three streams. Use one "
+                    "Redis server. Or give the streams one hash tag, as in {jobs}:in and "
+                    "{jobs}:out, and name the node that holds it."
+                ) from None
             if any(sign in str(error) for sign in _UNSUPPORTED_SERVER_ERRORS):
                 raise UserError(
                     f"Redis refuses: {str(error)[:80]}. This needs a database of one Redis server, "
                     "6.2 or newer."
                 ) from None
+            # After a failover, these connections lead to a replica, and a new one to the primary.
+            self._redis.connection_pool.disconnect(inuse_connections=False)
             self._has_group = False  # Redis may restart with no data
             raise Unavailable(f"Redis: {error}") from None

@@ -4,8 +4,28 @@ from pathlib import Path
 
 from servekit.runtime.engines import Engine, for_any_batch
 from servekit.runtime.engines.checking import PROBE_FILE, Probe
-from servekit.runtime.engines.halving import Halving
+from servekit.runtime.engines.halving import Halving, is_out_of_memory
 from servekit.runtime.record import ONNX_FILE, GpuOptions, NetworkRecord
+
+
+class UnusableGpu(RuntimeError):
+    """The installed torch can run nothing on this GPU."""
+
+
+def _check_torch_runs_on(device: str) -> None:
+    """torch counts a GPU that it has no kernels for, or whose driver is too old, as available."""
+    import torch
+
+    try:
+        torch.ones(1, device=device).add(1).item()
+    except (RuntimeError, AssertionError) as error:
+        if is_out_of_memory(error):
+            raise
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise UnusableGpu(
+            f"torch {torch.__version__} can't use {device} ({cause}). Update the driver, or "
+            "install a build of torch for this GPU"
+        ) from None
 
 
 def why_not_on_gpu(record: NetworkRecord, gpu: int | None) -> str | None:
@@ -36,6 +56,7 @@ def open_on_gpu(
     if record.reference.engine == "torch":
         from servekit.runtime.engines.cuda_engine import CudaEngine
 
+        _check_torch_runs_on(f"cuda:{gpu}")
         cuda = CudaEngine(folder / record.reference.file, record, threads, f"cuda:{gpu}")
         example = probe.inputs if probe else []
         if size := record.fixed_batch:

@@ -14,7 +14,7 @@ from PIL.Image import Image
 from servekit.runtime.clock import slow_step
 from servekit.runtime.engines import Engine, Placement, open_engine
 from servekit.runtime.engines.checking import Probe
-from servekit.runtime.engines.gpu import open_on_gpu, why_not_on_gpu
+from servekit.runtime.engines.gpu import UnusableGpu, open_on_gpu, why_not_on_gpu
 from servekit.runtime.engines.verdict import earlier_verdict, save_verdict
 from servekit.runtime.left_out import restore
 from servekit.runtime.media import fitting
@@ -115,6 +115,8 @@ def load_network(
                     folder, record, options, placement.threads, placement.gpu
                 )
                 return Network(folder.name, lambda: engine, record, text)
+            except UnusableGpu as error:
+                reason = str(error)
             except Exception as error:  # each library raises its own
                 if wanted == "cuda" or record.reference.engine == "torch":
                     raise

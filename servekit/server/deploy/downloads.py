@@ -2,9 +2,8 @@
 
 import hashlib
 import re
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,13 +12,15 @@ from typing import Any
 from servekit.common.archive import Archive
 from servekit.common.digests import digest_path
 from servekit.common.errors import UserError
-from servekit.common.files import put_in_place
+from servekit.common.files import DiskFull, put_in_place, writing
 from servekit.common.locks import locked
 from servekit.common.project import Project
 from servekit.common.stores import Place, find_place
+from servekit.common.threads import in_daemon_thread
 
 # The file systems' names for metadata that changes with a file's content, as its size may not.
 _VALIDATORS = {"etag", "md5hash", "generation", "mtime", "lastmodified", "last_modified"}
+_VALIDATORS |= {"last-modified", "content-md5", "digest"}  # HTTP's
 _TIMEOUT_SECONDS = 90
 _TIMEOUT_WITH_COPY_SECONDS = 10  # with a cached copy, a start need not wait out a library's retries
 
@@ -62,16 +63,20 @@ def _download(
     """Download an archive into the cache, unless the cached copy is current."""
     partial = stem.with_suffix(".part")
     try:
-        system, path, facts = _with_timeout(timeout, lambda: _look_up(place))
+        looking = in_daemon_thread(lambda: _look_up(place))
+        if wait([looking], timeout).not_done:
+            raise TimeoutError(f"no answer in {timeout} s")
+        system, path, facts = looking.result()
         validators = {key: str(facts[key]) for key in sorted(facts) if key.lower() in _VALIDATORS}
         target = stem.with_name(f"{stem.name}-{_short_hash([validators, facts.get('size')])}.mar")
         if validators and target == cached:
             return target
-        system.get_file(path, str(partial))
-    except UserError:
-        raise
+        with writing(partial):
+            system.get_file(path, str(partial))
     except Exception as error:  # each library raises its own
         partial.unlink(missing_ok=True)
+        if isinstance(error, UserError | DiskFull):
+            raise UserError(str(error)) from None
         raise UserError(
             f"Can't fetch {place.shown}: {place.explain(error)}. Check the name, and the store's "
             "address and credentials."
@@ -91,23 +96,6 @@ def _download(
 def _look_up(place: Place) -> tuple[Any, str, dict[str, Any]]:
     system, path = replace(place, options=place.options | {"skip_instance_cache": True}).open()
     return system, path, system.info(path)
-
-
-def _with_timeout(seconds: float, work: Callable[[], Any]) -> Any:
-    """Run `work` in a daemon thread. An executor's thread would keep the process from exiting."""
-    outcome: Future[Any] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work())
-        except Exception as error:
-            outcome.set_exception(error)
-
-    (thread := threading.Thread(target=run, daemon=True)).start()
-    thread.join(seconds)
-    if not outcome.done():
-        raise TimeoutError(f"no answer in {seconds} s")
-    return outcome.result()
 
 
 def _split_checksum(written: str) -> tuple[str, str | None]:

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from servekit.common.archive import Archive
 from servekit.common.errors import UserError
-from servekit.common.files import put_in_place, replace_file
+from servekit.common.files import put_in_place, replace_file, writing
 from servekit.common.project import Project
 from servekit.common.versioned import parse_versioned
 
@@ -53,7 +53,8 @@ class History:
         """Copy an archive into the history. It gets a new version if other content has its own."""
         self._folder.mkdir(parents=True, exist_ok=True)
         Archive.read(source).check_intact()
-        copy = Archive.read(Path(shutil.copyfile(source, self._folder / "incoming.mar")))
+        with writing(self._folder):
+            copy = Archive.read(Path(shutil.copyfile(source, self._folder / "incoming.mar")))
         name, digest = copy.name, copy.digest()
         known = self.models[name].versions if name in self.models else []
         version = next((each.version for each in known if each.digest == digest), None)

@@ -6,6 +6,7 @@ Each step starts from what the server reports, so an interrupted roll-out can be
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from servekit.common.archive import Archive
@@ -13,6 +14,8 @@ from servekit.common.errors import UserError
 from servekit.common.files import replace_file
 from servekit.common.locks import locked
 from servekit.server.client import Refused, Unreachable
+from servekit.server.deploy.candidates import candidate_of, noting_candidate
+from servekit.server.deploy.checks import Checks
 from servekit.server.deploy.draining import drain_version
 from servekit.server.deploy.history import History
 from servekit.server.fleet.unpacking import prune, unpack
@@ -31,7 +34,7 @@ class Rollout:
         self._say = say
         self._drain_seconds = drain_seconds
 
-    def deploy(self, source: Path, example: bytes | None = None) -> Archive:
+    def deploy(self, source: Path, example: bytes | None, checks: Checks) -> Archive:
         with self._locked_history() as history:
             # This comes first, so that a restart never loads an archive that proves to be damaged.
             self._keep_after_restart(history, source.stem)
@@ -46,12 +49,17 @@ class Rollout:
                 if example:
                     replace_file(kept, example)
 
-            self._switch(archive, example or earlier, has_served, record)
+            self._switch(archive, example or earlier, has_served, record, checks)
             return archive
 
     def roll_back(self, name: str) -> Archive:
         with self._locked_history() as history:
-            self._server.model(name)
+            live, left = self._server.model(name), candidate_of(self._server, name)
+            if left and left.version in self._versions(name) - {self._default_version(name)}:
+                # Undoing a deploy that was killed before its switch goes back no further.
+                with noting_candidate(self._server, name, left.version):
+                    self._retire(name, left.version)
+                return live
             model = history.models[name]
             # An interrupted rollback is completed, without going back a second version.
             versions = model.versions if model.is_rolling_back else model.versions[:-1]
@@ -86,7 +94,12 @@ class Rollout:
             self._server.forget_model(name)
 
     def _switch(
-        self, archive: Archive, example: bytes | None, has_served: bool, record: Callable[[], None]
+        self,
+        archive: Archive,
+        example: bytes | None,
+        has_served: bool,
+        record: Callable[[], None],
+        checks: Checks | None = None,
     ) -> None:
         """Make `archive` the default. If it has served before, a loaded copy is reused."""
         name, version = archive.name, archive.version
@@ -102,13 +115,16 @@ class Rollout:
         if default == version:
             self._say(f"{name} {version} is already the default")
         else:
-            self._load(archive, folder, example or archive.example())
+            with noting_candidate(self._server, name, version):
+                self._load(archive, folder, example or archive.example(), checks)
         record()
         self._client.set_default(name, version)
         self._server.record_default(archive, folder)
         self._retire_others(name)
 
-    def _load(self, archive: Archive, folder: Path, example: bytes | None) -> None:
+    def _load(
+        self, archive: Archive, folder: Path, example: bytes | None, checks: Checks | None
+    ) -> None:
         name, version = archive.name, archive.version
         old, logs = self._default_version(name), self._server.logs.from_now()
         is_loaded = version in self._versions(name)
@@ -122,6 +138,10 @@ class Rollout:
                 self._client.register(file, settings.workers_for(archive), own)
             wait_for_models(self._server, [archive], logs)
             self._warm_up(archive, example, logs)
+            if checks:
+                live = self._server.state.models.get(name)
+                live = replace(live, version=old) if live and old else None
+                checks.run(self._client, live, archive, example)
         except BaseException as error:
             if not is_loaded:  # else clients may be using it
                 with suppress(UserError):  # it may never have been registered

@@ -1,5 +1,6 @@
 """The live state of a server and its models, as the front reports it."""
 
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from servekit.runtime.types import Json
 from servekit.server.api.served import ModelState
 from servekit.server.client import Client, Refused
 from servekit.server.fleet.messages import Message, PoolReport, WorkerReport
+
+_GPU_PAUSE_SECONDS = 1
 
 
 class ModelStatus(PoolReport):
@@ -79,8 +82,12 @@ def read_status(client: Client) -> ServerStatus:
             raise
     models = []
     for name in client.list_models():  # plain TorchServe, with no front
-        default = client.describe(name)["modelVersion"]
-        models += [_from_description(each, default) for each in client.versions(name)]
+        versions = client.versions(name)
+        default = (client.describe(name) if versions[1:] else versions[0])["modelVersion"]
+        models += [_from_description(each, default) for each in versions]
+        if any(worker["gpu"] for each in versions for worker in each["workers"]):
+            # Describing runs nvidia-smi for each worker, on the thread that also serves requests.
+            time.sleep(_GPU_PAUSE_SECONDS)
     return ServerStatus(models=models)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from PIL.Image import Image
 
 from servekit.common.errors import UserError
+from servekit.common.intervals import Interval
 from servekit.common.loaded_archive import LoadedArchive
 from servekit.runtime.record import LABELS_FILE, Limits
 from servekit.tasks.base import Evaluation, Finding, Progress, Task, answer_all
@@ -24,6 +25,7 @@ _FEWEST_OBJECTS = 20
 
 class Detection(Task):
     name = "detector"
+    agreement_means = "the share of boxes that both versions find"
     has_gate = True
     scoring_options = {  # noqa: RUF012
         "min_score": 0.001,
@@ -68,6 +70,16 @@ class Detection(Task):
     def agreement(self, a: Any, b: Any) -> float:
         matched, count = matched_share(detections_in(a), detections_in(b))
         return matched / count if count else 1
+
+    def score(
+        self, folder: Path, labels: list[str], results: Mapping[Path, Any]
+    ) -> dict[str, Interval]:
+        truths = {
+            p: t for p, t in read_boxes(folder, labels, lambda _: None).items() if p in results
+        }
+        answered = {path: each for path, each in results.items() if each is not None}
+        scores = MeanAveragePrecision(truths, answered).intervals() if truths else {}
+        return {f"{metric}, above min_score,": each for metric, each in scores.items()}
 
     def judge(
         self, folder: Path, labels: list[str], reference: dict[Path, Any], faster: dict[Path, Any]

@@ -8,6 +8,7 @@ from PIL.Image import Image
 
 from servekit.common.errors import UserError
 from servekit.common.input_files import DOCUMENT_SUFFIXES
+from servekit.common.intervals import Interval
 from servekit.common.loaded_archive import LoadedArchive
 from servekit.common.samples import RECEIPT_FILE
 from servekit.runtime.errors import RequestError
@@ -23,6 +24,7 @@ from servekit.tasks.page_warnings import page_number
 class Ocr(Task):
     name = "ocr"
     suffixes = DOCUMENT_SUFFIXES
+    agreement_means = "the word F1 of one version's text against the other's"
     samples = (RECEIPT_FILE,)
 
     def check(self, result: Any) -> bool:
@@ -63,7 +65,22 @@ class Ocr(Task):
         return Evaluation(len(counts), {"word F1": word_f1(counts)}, ".3f", failures, warnings)
 
     def agreement(self, a: Any, b: Any) -> float:
+        if a["text"] == b["text"]:  # even if neither has a word
+            return 1
         return word_f1([count_words(a["text"], b["text"])]).value or 0.0
+
+    def score(
+        self, folder: Path, labels: list[str], results: Mapping[Path, Any]
+    ) -> dict[str, Interval]:
+        if not any(folder.rglob("*.[tT][xX][tT]")):
+            return {}
+        truths = {
+            path: text for path, text in read_transcripts(folder)[0].items() if path in results
+        }
+        counts = [
+            count_words((results[path] or {"text": ""})["text"], truths[path]) for path in truths
+        ]
+        return {"word F1": word_f1(counts)} if counts else {}
 
 
 TASK = Ocr()

@@ -1,6 +1,7 @@
 """servekit batch."""
 
 import json
+import os
 import signal
 import socket
 
@@ -28,17 +29,20 @@ def test_it_resumes_after_ctrl_c_and_kill_and_survives_bad_files(folder, zoo, fr
     folder.write("in/notes.txt", "")
     command, out = ["batch", fragile_archive, "in", "--out", "out.jsonl"], "out.jsonl"
 
+    (temp := folder.root / "temp").mkdir()
+
     def count():
         return (path := folder.root / out).exists() and path.read_bytes().count(b"\n")
 
     for ending in (signal.SIGINT, signal.SIGKILL):
         before = count()
-        with folder.start(*command, "--workers", 1) as batch:
+        with folder.start(*command, "--workers", 1, TMPDIR=str(temp)) as batch:
             wait_for(lambda before=before: count() > before)
             workers = psutil.Process(batch.pid).children()
             batch.send_signal(ending)
             assert batch.wait(60) != 0
         wait_for(lambda workers=workers: not running(workers))
+        assert not any(temp.glob("servekit-*"))
     assert 0 < count() < len(expected)
     with (folder.root / out).open("ab") as file:
         file.write(b'{"source":"in/95.png","resu')
@@ -82,6 +86,25 @@ def test_a_dead_link_is_a_line_and_a_store_that_is_down_is_left_for_the_next_run
     assert "result" in lines.pop("samples/cat.jpg")
     assert [line["error"]["type"] for line in lines.values()] == ["Unreadable"] * 2
     assert "pass-word" not in str(lines)
+
+
+def test_a_busy_web_server_is_retried_and_a_signed_url_arrives_as_written(built, web):
+    web.statuses = {"/once.png": [429], "/always.png": [503] * 4}
+    signed = "/a%20b.png?Key=a%2Fb%3D&Signature=x%2By~%7E"
+    web.files = dict.fromkeys([*web.statuses, signed], plain("red"))
+    built.write("list.txt", "\n".join(web.url + path for path in web.files))
+    command = "batch", "colours", "list.txt", "--out", "out.jsonl", "--workers", 1
+    assert "always.png" in built.call(*command, expect=1).stderr
+    assert ["result" in line for line in lines_of(built).values()] == [True] * 2
+    built.call(*command)
+    assert ["result" in line for line in lines_of(built).values()] == [True] * 3
+
+
+def test_a_named_pipe_is_an_error_line(built):
+    built.write("in/red.png", plain("red"))
+    os.mkfifo(built.root / "in/pipe.png")
+    built.call("batch", "colours", "in/red.png", "in/pipe.png", "--out", "out.jsonl")
+    assert "a pipe" in lines_of(built)["in/pipe.png"]["error"]["message"]
 
 
 def test_a_wrong_option_or_shard_is_one_error(built):

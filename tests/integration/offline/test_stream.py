@@ -7,10 +7,12 @@ from contextlib import contextmanager
 import httpx
 import pytest
 
+from loadtests.redis_server import RedisServer
 from servekit.common.answering import Answer
+from servekit.common.errors import UserError
 from servekit.offline.stream.interfaces import Unavailable
 from servekit.offline.stream.redis_broker import RedisBroker, Streams
-from tests.support import free_port, plain, wait_for
+from tests.support import free_port, plain, program, wait_for
 
 
 @contextmanager
@@ -118,3 +120,35 @@ def test_a_claimed_message_is_finished_once_and_a_failed_write_acknowledges_noth
     broker.client.delete("out")
     assert [each.finish(message, Answer(b"1"), False) for each in (other, slow)] == [True, False]
     assert outputs(broker) == {"0": {"result": 1}}
+
+
+def test_after_a_failover_the_consumer_connects_again(broker):
+    consumer = RedisBroker(broker.url, Streams("in", "out", "dead", "out"), claim_after=60)
+    broker.add("in", reds(1))
+    (message,) = consumer.take(1, 0.1)
+
+    def connections():
+        return {each["id"] for each in broker.client.client_list()} - {
+            str(broker.client.client_id())
+        }
+
+    (old,) = connections()
+    broker.client.replicaof("127.0.0.1", free_port())
+    with pytest.raises(Unavailable, match=r"(?i)read.?only"):
+        consumer.finish(message, Answer(b"1"), False)
+    broker.client.replicaof("NO", "ONE")
+    assert consumer.finish(message, Answer(b"1"), False)
+    assert old not in connections()  # a name that now leads elsewhere is looked up again
+
+
+def test_a_cluster_is_refused_unless_one_node_holds_the_streams(tmp_path):
+    flags = "--cluster-enabled", "yes", "--cluster-port", str(free_port())
+    with RedisServer(tmp_path / "redis", free_port(), program("redis-server"), *flags) as node:
+        node.client.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+        wait_for(lambda: b"state:ok" in node.client.execute_command("CLUSTER", "INFO"))
+        with pytest.raises(UserError, match="hash tag"):
+            RedisBroker(node.url, Streams("in", "out", "dead", "out"), 60).take(1, 0.1)
+        node.add("{a}in", reds(1))
+        tagged = RedisBroker(node.url, Streams("{a}in", "{a}out", "{a}dead", "out"), 60)
+        (message,) = tagged.take(1, 0.1)
+        assert tagged.finish(message, Answer(b"1"), False)

@@ -83,6 +83,17 @@ def test_device_cuda_with_no_gpu_is_an_error(small):
         load_networks(folder, record.model_copy(update={"device": "cuda"}), Placement(threads=1))
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that can't use a GPU")
+def test_a_gpu_that_torch_cannot_use_is_a_warning_with_device_auto(small, caplog):
+    folder, record = small
+    placement = Placement(threads=1, gpu=0)
+    networks = load_networks(folder, record.model_copy(update={"device": "auto"}), placement)
+    assert str(networks["model"]).endswith("on cpu")
+    assert "Update the driver" in caplog.text
+    with pytest.raises(RuntimeError, match=r"device: cuda.*Update the driver"):
+        load_networks(folder, record.model_copy(update={"device": "cuda"}), placement)
+
+
 def test_out_of_memory_halves_the_batch_and_remembers():
     class Cramped:
         def run(self, batch):

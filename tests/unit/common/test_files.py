@@ -1,13 +1,16 @@
-"""Reading text files, and locking."""
+"""Reading and writing files, locks and temporary folders."""
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from servekit.common.errors import UserError
-from servekit.common.files import read_text
+from servekit.common.files import DiskFull, read_text, writing
 from servekit.common.locks import locked
+from servekit.common.scratch import remove_abandoned, scratch
+from tests.support import wait_for
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
@@ -38,3 +41,34 @@ def test_a_lock_keeps_its_file_and_is_not_inherited(folder):
     with child, locked(path, "The child holds the lock"):
         assert child.poll() is None
     assert path.read_text() == "results"
+
+
+def test_a_full_disk_is_named_with_its_file():
+    full = Path("/dev/full")
+    with pytest.raises(DiskFull, match="full, so /dev/full can't"), writing(full):
+        full.write_text("text")
+
+
+def test_a_scratch_folder_and_its_processes_go_after_kill_9(tmp_path):
+    program = """
+import subprocess, sys, time
+from pathlib import Path
+from servekit.common.scratch import scratch
+with scratch(Path(sys.argv[1]), "work-") as (_, group):
+    subprocess.Popen(["sleep", "60"], process_group=group)
+    print(flush=True)
+    time.sleep(60)
+"""
+    with subprocess.Popen([sys.executable, "-c", program, tmp_path], stdout=subprocess.PIPE) as job:
+        job.stdout.readline()
+        assert any(tmp_path.glob("work-*"))
+        job.kill()
+        job.communicate(timeout=30)  # ends when `sleep` lets go of the pipe
+    wait_for(lambda: not any(tmp_path.iterdir()))
+
+
+def test_only_abandoned_scratch_folders_are_removed(tmp_path):
+    with scratch(tmp_path, "work-") as (in_use, _):
+        (tmp_path / "work-abandoned").mkdir()
+        remove_abandoned(tmp_path, "work-")
+        assert list(tmp_path.iterdir()) == [in_use]

@@ -14,6 +14,7 @@ final class Call {
     final double arrived = Clock.now();
     boolean isRerun; // a worker died with it, so it now runs alone
     boolean isStreaming; // part of its reply has gone out
+    Canary.Trial trial; // null unless a canary is waiting for its outcome
 
     private final Exchange exchange; // null for gRPC, a workflow or the management API
     private final double deadline;
@@ -38,7 +39,21 @@ final class Call {
         return null;
     }
 
+    void moveTo(Pool pool) {
+        if (exchange != null) {
+            exchange.context.executor().execute(() -> exchange.moveTo(pool));
+        }
+    }
+
+    void noteOutcome(boolean hasFailed, double secondsInWorker) {
+        if (trial != null) {
+            trial.count(hasFailed, secondsInWorker);
+            trial = null;
+        }
+    }
+
     void refuse(Refusal refusal) {
+        noteOutcome(refusal.reason != Reason.DISCONNECTED, 0);
         if (exchange == null) {
             Fleet.guarded(() -> job.sendError(refusal.reason.status, refusal.getMessage()));
         } else if (isStreaming) {

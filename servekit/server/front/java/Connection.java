@@ -171,6 +171,9 @@ public final class Connection extends ChannelDuplexHandler {
     private void beginReply(HttpResponse reply) {
         if (exchange != null) {
             exchange.replied(reply.status().code());
+            if (exchange.version() != null) {
+                reply.headers().set("X-Model-Version", exchange.version());
+            }
             boolean isOld = exchange.request.protocolVersion().equals(HttpVersion.HTTP_1_0);
             if (isOld && HttpUtil.isTransferEncodingChunked(reply)) {
                 HttpUtil.setTransferEncodingChunked(reply, false);

@@ -3,6 +3,8 @@ package servekit;
 import io.netty.channel.ChannelHandlerContext;
 import io.netty.handler.codec.http.HttpMethod;
 import io.netty.handler.codec.http.HttpRequest;
+import java.net.URLEncoder;
+import java.nio.charset.StandardCharsets;
 import org.pytorch.serve.util.NettyUtils;
 
 /** One HTTP request, from its first line to the end of its reply. */
@@ -18,6 +20,7 @@ final class Exchange {
     private final boolean isWork;
     private Pool pool;
     private int status;
+    private boolean hasEnded;
 
     Exchange(ChannelHandlerContext context, HttpRequest request) {
         this.context = context;
@@ -43,6 +46,20 @@ final class Exchange {
         }
     }
 
+    /** Counts this request for the version that a canary has given it to. */
+    void moveTo(Pool other) {
+        if (!hasEnded) {
+            other.inFlight.enter();
+            pool.inFlight.leave();
+            pool = other;
+        }
+    }
+
+    /** Returns the version that answers, or null if the request is for no model. */
+    String version() {
+        return pool == null ? null : URLEncoder.encode(pool.model.getVersion(), StandardCharsets.UTF_8);
+    }
+
     /** Called before the reply leaves, so that its client finds it counted and its room free. */
     void replied(int code) {
         if (status == 0) {
@@ -57,6 +74,7 @@ final class Exchange {
     }
 
     void end() {
+        hasEnded = true;
         replied(Refusal.Reason.DISCONNECTED.status);
         if (pool != null) {
             pool.inFlight.leave();

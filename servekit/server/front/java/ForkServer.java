@@ -83,6 +83,11 @@ final class ForkServer {
             String[] pair = each.split("=", 2);
             variables.put(pair[0], pair[1]);
         }
+        // The JVM's own value is one that TorchServe can parse: see launch.py.
+        variables.remove("CUDA_VISIBLE_DEVICES");
+        if (variables.containsKey("SERVEKIT_VISIBLE_GPUS")) {
+            variables.put("CUDA_VISIBLE_DEVICES", variables.get("SERVEKIT_VISIBLE_GPUS"));
+        }
         return variables;
     }
 }

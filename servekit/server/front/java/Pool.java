@@ -38,6 +38,7 @@ final class Pool implements Scheduler.Model {
     int limit; // TorchServe's minWorkers
     boolean isScaled; // the management API has changed the limit
     double lastUsed;
+    Canary canary; // null unless a deploy is trying another version
     int failedLoads; // in a row
     String loadError;
     JsonElement description; // from a worker, until the supervisor has it
@@ -89,6 +90,18 @@ final class Pool implements Scheduler.Model {
         Fleet.scheduler.offer(this);
     }
 
+    /** Takes a batch that a canary has drawn from another version's queue. */
+    void adopt(List<Call> calls) {
+        lastUsed = Clock.now();
+        for (Call call : calls) {
+            call.moveTo(this);
+            queue.add(call);
+        }
+        sweep();
+        Supervisor.tell(this, workers.stream().allMatch(Worker::isEnding));
+        Fleet.scheduler.offer(this);
+    }
+
     @Override
     public int queued() {
         return queue.size();
@@ -122,11 +135,13 @@ final class Pool implements Scheduler.Model {
     @Override
     public void runNextBatch() {
         List<Call> batch = queue.takeBatch(this::dropIfBarred);
+        lastProgress = batch.isEmpty() ? lastProgress : Clock.now();
+        Runnable handOver = canary == null ? () -> {} : canary.divert(batch);
         if (!batch.isEmpty()) {
-            lastProgress = Clock.now();
             batch.forEach(call -> figures.waited(lastProgress - call.arrived));
             idleWorker().run(batch);
         }
+        handOver.run(); // last, since it may give this pool's idle worker another batch
     }
 
     /** Answers the waiting calls that will never run. */

@@ -23,6 +23,8 @@ final class Routes {
     private static final InetSocketAddress MANAGEMENT = address(ConnectorType.MANAGEMENT_CONNECTOR);
     private static final Pattern MODEL_READY =
             Pattern.compile("/v2/models/([^/]+)(?:/versions/([^/]+))?/ready");
+    private static final Pattern CANARY =
+            Pattern.compile("PUT /servekit/canary/([^/]+)/([^/]+)/(0\\.\\d+)");
     private static final Pattern DOCUMENTS = Pattern.compile("/v2(/.*)?|/ui|/openapi\\.json");
     // Some of TorchServe's handlers wait for workers, which would stall an event loop.
     private static final Executor BLOCKING = Executors.newCachedThreadPool();
@@ -100,6 +102,15 @@ final class Routes {
     /** The routes that `status`, `deploy` and `stop` use. */
     private static boolean manage(Exchange exchange, String path) {
         String call = exchange.request.method() + " " + path;
+        Matcher canary = CANARY.matcher(call);
+        if (canary.matches()) {
+            checkToken(exchange, TokenType.MANAGEMENT);
+            Pool live = canaryPool(canary.group(1), null);
+            Pool candidate = canaryPool(canary.group(1), canary.group(2));
+            double share = live == candidate ? 0 : Double.parseDouble(canary.group(3));
+            Fleet.run(() -> reply(exchange, 200, Canary.set(live, candidate, share)));
+            return true;
+        }
         if (!call.equals("GET /servekit/state") && !call.equals("PUT /servekit/stopping")) {
             return false;
         }
@@ -107,6 +118,15 @@ final class Routes {
         Fleet.isStopping |= path.endsWith("stopping");
         Fleet.run(() -> reply(exchange, 200, Reports.server()));
         return true;
+    }
+
+    private static Pool canaryPool(String name, String version) {
+        Pool pool = Fleet.poolOf(Target.find(name, version));
+        if (pool == null || !pool.isManaged) {
+            throw Reason.BAD_REQUEST.because(
+                    "TorchServe itself runs the workers of %s, so it can't have a canary.", name);
+        }
+        return pool;
     }
 
     private static void checkToken(Exchange exchange, TokenType type) {

@@ -197,6 +197,7 @@ final class Worker extends WorkerThread {
     private void answer(ModelWorkerResponse response) {
         for (Call call : List.copyOf(batch)) {
             if (response.getCode() != 200) { // the handler raised, which fails its whole batch
+                call.noteOutcome(true, 0);
                 Fleet.guarded(() -> call.job.sendError(response.getCode(), response.getMessage()));
                 batch.remove(call);
             }
@@ -205,6 +206,7 @@ final class Worker extends WorkerThread {
             var owner = batch.stream().filter(c -> c.job.getJobId().equals(reply.getRequestId()));
             owner.findFirst().ifPresent(call -> {
                 addTiming(call, reply.getHeaders());
+                call.noteOutcome(reply.getStatusCode() >= 400, Clock.now() - scheduled.since());
                 call.job.response(reply.getResp(), reply.getContentType(), reply.getStatusCode(),
                         reply.getReasonPhrase(), reply.getHeaders());
                 call.isStreaming = "true".equals(reply.getHeaders().get(RequestInput.TS_STREAM_NEXT));
