@@ -28,7 +28,8 @@ def main() -> None:
         for seed in seeds:
             page = table_page(seed)
             (read,) = read_with_servekit(model, encode(page.image), tables=True)["pages"]
-            rows = max([[], *(table["rows"] for table in read["tables"])], key=len)
+            tables: list[list[list[str]]] = [table["rows"] for table in read["tables"]]
+            rows = max(tables, key=len) if tables else []
             pairs = [
                 pair
                 for found, truth in zip(rows, page.rows, strict=False)
