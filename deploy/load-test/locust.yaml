@@ -21,10 +21,13 @@ spec:
       restartPolicy: Never
       automountServiceAccountToken: false
       enableServiceLinks: false # Locust would read LOCUST_MASTER_PORT as an option
-      securityContext: {runAsNonRoot: true}
+      securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: locust
           image: servekit
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
           args:
             - locust
             - --locustfile=locustfile.py
@@ -58,10 +61,13 @@ spec:
       restartPolicy: Never
       automountServiceAccountToken: false
       enableServiceLinks: false
-      securityContext: {runAsNonRoot: true}
+      securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: locust
           image: servekit
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
           args: [locust, --locustfile=locustfile.py, --worker, --master-host=locust-master]
           env:
             - name: SERVEKIT_TOKEN

@@ -22,7 +22,7 @@ _LOOSE = 0.9  # a line that scores less may have parts of its neighbours in its 
 _TRIM = 0.125  # of the box's height, from its top and from its foot
 _REPEATED_DIGIT = re.compile(r"(\d)[., ]?\1")
 _ZEROS_OR_OS = re.compile(r"(?<!\w)(?=[\d.,]*[oO])[\doO][\doO.,]+[\doO](?!\w)")
-_BATCH_WIDTH = 512
+_MOST_A_CALL = 32
 # Attention's cost grows with the square of the width, so a longer line is read in pieces.
 _MAX_ASPECT = 60
 _OVERLAP = 0.125
@@ -69,10 +69,8 @@ class Recogniser:
 
         steps: list[list[NDArray]] = [[] for _ in boxes]  # rows of (score, class)
         for width, waiting in by_width.items():
-            while waiting:
-                # A power of two, since the engine keeps code for each shape that it meets.
-                count = 2 ** int(math.log2(max(1, min(len(waiting), _BATCH_WIDTH // width))))
-                batch, waiting = waiting[:count], waiting[count:]
+            for start in range(0, len(waiting), _MOST_A_CALL):
+                batch = waiting[start : start + _MOST_A_CALL]
                 pixels = [crops.cut(page, pieces[n][p], width, self._height) for n, p in batch]
                 outputs = np.concatenate(self._network(np.stack(pixels)), axis=-1)
                 for (number, _), output in zip(batch, outputs, strict=True):

@@ -11,14 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from loadtests.benchmarks.number_pages import FONTS, Reading, number_pages
 from loadtests.benchmarks.ocr_readers import encode, load_rapidocr, read_with_servekit
 from servekit.common.loaded_archive import LoadedArchive
 from servekit.common.project import Project
-
-
-def servekit_readings(reply: Any) -> list[Reading]:
-    return [Reading(each["text"], *np.mean(each["box"], 0)) for each in reply["pages"][0]["lines"]]
+from servekit.packaging.export.ocr.number_pages import FONTS, Reading, number_pages, readings_in
 
 
 def rapidocr_readings(result: Any) -> list[Reading]:
@@ -39,7 +35,7 @@ def main() -> None:
     with LoadedArchive(arguments.archive, on_cpu=True) as model:
         for page in number_pages(arguments.pages, arguments.seed, arguments.fonts):
             data = encode(page.image)
-            errors["servekit"] += page.misread(servekit_readings(read_with_servekit(model, data)))
+            errors["servekit"] += page.misread(readings_in(read_with_servekit(model, data)))
             errors["RapidOCR"] += page.misread(rapidocr_readings(rapidocr(data)))
             total += page.count
     for name, each in errors.items():

@@ -18,7 +18,7 @@ from servekit.common.errors import UserError
 from servekit.common.project import Project
 from servekit.common.terminal import say
 from servekit.packaging.builder import build_archive
-from servekit.packaging.export.reference import TORCH_FP32
+from servekit.packaging.export.variants import TORCH_FP32
 from servekit.packaging.spec.model_file import read_model_file
 from servekit.packaging.weights.sources import HubRefused
 from servekit.runtime.record import RECORD_FILE, Record

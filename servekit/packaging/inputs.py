@@ -44,17 +44,17 @@ def gather(model: ModelFile, say: Say) -> Inputs:
         raise model.error(("files",), "two of them have the same name. Rename one.")
     example = _example(model)
     entries = [NetworkEntry(model, name, say) for name in spec.networks]
-    for entry in entries:
-        _check_int8(entry)
     networks = [(entry, locate(entry)) for entry in entries]
+    for entry, source in networks:
+        _check_precision(entry, source)
 
     handler_side = [
         digest_path(handler),
         {file.name: digest_path(file) for file in files},
         hashlib.sha256(example).hexdigest(),
     ]
-    # Calibration sees images through the handler; an fp32 graph doesn't depend on it.
-    calibrated = any(entry.spec.precision == "int8" for entry in entries)
+    # A lower precision is judged through the handler; an fp32 graph doesn't depend on it.
+    calibrated = any(entry.spec.precision != "fp32" for entry in entries)
     networks_fingerprint = digest(
         [
             {entry.name: _network_inputs(entry, source) for entry, source in networks},
@@ -94,14 +94,20 @@ def _network_inputs(entry: NetworkEntry, source: Source) -> list[object]:
     return inputs
 
 
-def _check_int8(entry: NetworkEntry) -> None:
+def _check_precision(entry: NetworkEntry, source: Source) -> None:
     spec = entry.spec
-    if spec.precision != "int8":
+    if spec.precision == "fp32":
         if spec.calibration:
-            raise entry.error("calibration", "only int8 uses it. Add `precision: int8`.")
+            raise entry.error("calibration", "fp32 does not use it. Add `precision: int8`.")
         return
     if spec.engine == "torch":
-        raise entry.error("engine", "int8 runs on OpenVINO. Remove this key, or use fp32.")
+        raise entry.error(
+            "engine", f"{spec.precision} runs on OpenVINO. Remove this key, or use fp32."
+        )
+    if spec.precision == "bf16" or source.kind == "paddle":  # the build has images to check these
+        return
+    if spec.precision == "auto":
+        raise entry.error("precision", "auto is for OCR's networks. Use fp32, bf16 or int8.")
     validated = spec.weights.partition("@")[0] in _VALIDATED_FOR_INT8 and not spec.preprocess
     if not (spec.calibration or validated or spec.weights.lower() == "random"):
         raise entry.error(

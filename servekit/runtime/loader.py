@@ -58,6 +58,7 @@ def networks_for_worker(
             hosted.description + SHARED,
             cpu_variant=hosted.cpu_variant,
             is_shared=True,
+            takes_jpegs=hosted.takes_jpegs,
         )
         for name, hosted in client.networks.items()
     }

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 # The newest archive format that this runtime reads. An archive states the oldest that describes it.
-FORMAT = 3
+FORMAT = 4
 CONTEXT_FORMAT = 3  # the first whose runtime passes an ImageContext to a handler
 RECORD_FILE = "servekit.json"
 HANDLER_DIR = "handler"
@@ -23,7 +23,7 @@ DEFAULTS_FILE = "defaults.npz"
 Device = Literal["auto", "cpu", "cuda"]
 Priority = Literal["high", "normal", "low"]
 Sleep = Literal["auto", "never"]
-Precision = Literal["fp32", "int8"]
+Precision = Literal["fp32", "bf16", "int8"]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
 Crop = Literal["center", "squash", "border"]
 Channels = Literal["rgb", "bgr", "grey"]
@@ -45,6 +45,7 @@ class Limits(BaseModel):
 class GpuOptions(BaseModel):
     half: bool = False
     graphs: bool = False
+    decode: bool = False
 
 
 class Hardware(BaseModel):
@@ -105,13 +106,14 @@ class Variant(BaseModel, frozen=True):
 
     @property
     def file(self) -> str:
-        return f"{self.precision}.{'pt2' if self.engine == 'torch' else 'xml'}"
+        return self.files[0]
 
     @property
     def files(self) -> list[str]:
         """Every file that may hold a part of this variant."""
         suffixes = ("pt2", "pt") if self.engine == "torch" else ("xml", "bin")
-        return [f"{self.precision}.{suffix}" for suffix in suffixes]
+        stem = "fp32" if self.precision == "bf16" else self.precision  # rounded as it is loaded
+        return [f"{stem}.{suffix}" for suffix in suffixes]
 
     def __str__(self) -> str:
         return f"{self.engine} {self.precision}"
@@ -160,11 +162,18 @@ class NetworkRecord(BaseModel):
     fixed_batch: int | None = None  # set when the graph takes only one batch size
     reference: Variant
     tuned: Variant  # the variant that runs on a CPU
+    fallbacks: list[Variant] = []  # tried in turn where that one can't run, before the reference
+    varying_shapes: bool = False  # the handler sends many sizes of image, and batches of any size
     has_onnx: bool = False  # a copy for ONNX Runtime, on a GPU
     signature: Signature | None = None  # of a TensorHandler's network
     scripted: bool = False  # TorchScript, in place of an exported program
     measured: dict[str, Any] = {}
     notes: list[str] = []
+
+    @property
+    def variants(self) -> list[Variant]:
+        """The variants that the archive holds, in the order of preference."""
+        return list(dict.fromkeys([self.tuned, *self.fallbacks, self.reference]))
 
     @property
     def may_merge_calls(self) -> bool:
@@ -173,6 +182,8 @@ class NetworkRecord(BaseModel):
     @property
     def oldest_format(self) -> int:
         """The oldest archive format whose runtime runs this network correctly."""
+        if self.tuned.precision == "bf16" or self.fallbacks:
+            return 4
         has_new_recipe = self.preprocess is not None and not self.preprocess.fits_format_1
         return 2 if has_new_recipe or (self.scripted and self.signature is None) else 1
 

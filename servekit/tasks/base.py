@@ -101,9 +101,14 @@ class Task:
         raise UserError(f"The task {self.name} gives no vectors.")
 
     def judge(
-        self, folder: Path, labels: list[str], reference: dict[Path, Any], faster: dict[Path, Any]
+        self,
+        folder: Path,
+        labels: list[str],
+        reference: dict[Path, Any],
+        faster: dict[Path, Any],
+        precision: str,
     ) -> Finding:
-        """Compare int8's results with fp32's, for some files of a folder that may be labelled."""
+        """Compare a lower precision's results with fp32's, for files that may be labelled."""
         raise UserError(f"The task {self.name} has no gate for a lower precision.")
 
     def options_to_score(self, handler: Handler) -> dict[str, object]:

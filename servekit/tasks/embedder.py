@@ -78,7 +78,12 @@ class Embedding(Task):
         return vector_of(result)
 
     def judge(
-        self, folder: Path, labels: list[str], reference: dict[Path, Any], faster: dict[Path, Any]
+        self,
+        folder: Path,
+        labels: list[str],
+        reference: dict[Path, Any],
+        faster: dict[Path, Any],
+        precision: str,
     ) -> Finding:
         ours, theirs = (unit_vectors([each[p] for p in reference]) for each in (faster, reference))
         count = min(_NEIGHBOURS, len(reference) // 4)
@@ -88,8 +93,8 @@ class Embedding(Task):
         return Finding(
             bool(overlap >= _MIN_OVERLAP and cosine >= _MIN_COSINE),
             f"{_MIN_OVERLAP:.0%} neighbour overlap and a cosine of {_MIN_COSINE}",
-            f"on {len(reference)} held-out images, int8 keeps {overlap:.1%} of fp32's {count} "
-            f"nearest neighbours, with a mean cosine of {cosine:.4f}",
+            f"on {len(reference)} held-out images, {precision} keeps {overlap:.1%} of fp32's "
+            f"{count} nearest neighbours, with a mean cosine of {cosine:.4f}",
         )
 
 

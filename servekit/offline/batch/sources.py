@@ -112,7 +112,7 @@ def _name_of(place: Place) -> str:
 
 def _is_list(path: Path) -> bool:
     if not path.is_file():  # a pipe, such as /dev/stdin
-        return True
+        return path.suffix.lower() not in DOCUMENT_SUFFIXES
     with path.open("rb") as file:
         return path.suffix.lower() in _LIST_SUFFIXES and not is_file(file.read(2048))
 

@@ -1,5 +1,5 @@
-"""Whether int8 keeps a classifier's accuracy. It is judged on the network's own outputs, so that
-any handler can use it."""
+"""Whether a lower precision keeps a classifier's accuracy. It is judged on the network's own
+outputs, so that any handler can use it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -22,46 +22,51 @@ class Outputs(NamedTuple):
 
     classes: frozenset[int]
     fp32: NDArray
-    int8: NDArray
+    lower: NDArray
 
 
-def judge_classes(rows: Sequence[Outputs], middle: float | None) -> Finding:
+def judge_classes(rows: Sequence[Outputs], middle: float | None, precision: str) -> Finding:
     """`middle` is the output that scores 0.5, if each label is scored by itself."""
     if middle is not None and any(len(each.classes) > 1 for each in rows):
-        return _by_average_precision(rows)
-    finding = _by_top1(rows) if rows[0].fp32.size > 1 else Finding(True, "", f"{len(rows)} images")
+        return _by_average_precision(rows, precision)
+    finding = (
+        _by_top1(rows, precision)
+        if rows[0].fp32.size > 1
+        else Finding(True, "", f"{len(rows)} images")
+    )
     if middle is None or not finding.passed:
         return finding
-    same = [np.array_equal(each.fp32 > middle, each.int8 > middle) for each in rows]
+    same = [np.array_equal(each.fp32 > middle, each.lower > middle) for each in rows]
     return _by_agreement(same, f"{finding.text}; the same labels score over 0.5")
 
 
-def _by_top1(rows: Sequence[Outputs]) -> Finding:
+def _by_top1(rows: Sequence[Outputs], precision: str) -> Finding:
     fp32 = [int(each.fp32.argmax()) in each.classes for each in rows]
-    int8 = [int(each.int8.argmax()) in each.classes for each in rows]
+    lower = [int(each.lower.argmax()) in each.classes for each in rows]
     if sum(fp32) < _MIN_RIGHT_ANSWERS:
         return _by_agreement(
-            [bool(each.fp32.argmax() == each.int8.argmax()) for each in rows],
-            f"{len(rows)} held-out images, with no labels that fit the model: int8 agrees with "
-            "fp32's top-1",
+            [bool(each.fp32.argmax() == each.lower.argmax()) for each in rows],
+            f"{len(rows)} held-out images, with no labels that fit the model: {precision} agrees "
+            "with fp32's top-1",
         )
     return Finding(
-        sum(int8) >= _MIN_SHARE * sum(fp32),
+        sum(lower) >= _MIN_SHARE * sum(fp32),
         f"{_MIN_SHARE:.0%} of fp32's top-1",
-        f"top-1 on {len(rows)} held-out images: fp32 {np.mean(fp32):.1%}, int8 "
-        f"{np.mean(int8):.1%}; paired difference "
-        f"{paired_difference(int8, fp32).describe('+.1f', 100, ' points')}",
+        f"top-1 on {len(rows)} held-out images: fp32 {np.mean(fp32):.1%}, {precision} "
+        f"{np.mean(lower):.1%}; paired difference "
+        f"{paired_difference(lower, fp32).describe('+.1f', 100, ' points')}",
     )
 
 
-def _by_average_precision(rows: Sequence[Outputs]) -> Finding:
+def _by_average_precision(rows: Sequence[Outputs], precision: str) -> Finding:
     truth = np.array([[n in each.classes for n in range(each.fp32.size)] for each in rows])
     fp32 = mean_average_precision(truth, np.array([each.fp32 for each in rows]))
-    int8 = mean_average_precision(truth, np.array([each.int8 for each in rows]))
+    lower = mean_average_precision(truth, np.array([each.lower for each in rows]))
     return Finding(
-        int8 >= _MIN_SHARE * fp32,
+        lower >= _MIN_SHARE * fp32,
         f"{_MIN_SHARE:.0%} of fp32's mean average precision",
-        f"mean average precision on {len(rows)} held-out images: fp32 {fp32:.1%}, int8 {int8:.1%}",
+        f"mean average precision on {len(rows)} held-out images: fp32 {fp32:.1%}, "
+        f"{precision} {lower:.1%}",
     )
 
 

@@ -2,27 +2,33 @@
 
 import math
 import statistics
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
+from servekit.packaging.export.gates import Trials
+from servekit.packaging.export.ocr.precisions import OcrPrecisions
 from servekit.packaging.export.openvino_graphs import from_torch, save_graph
-from servekit.packaging.export.quantize import OPENVINO_INT8, Quantizer
+from servekit.packaging.export.precisions import check_bf16, write_int8
 from servekit.packaging.export.recorder import Call, Recorder
-from servekit.packaging.export.reference import OPENVINO_FP32, TORCH_FP32, first_line
+from servekit.packaging.export.reference import first_line
+from servekit.packaging.export.variants import (
+    NO_BF16,
+    OPENVINO_BF16,
+    OPENVINO_FP32,
+    OPENVINO_INT8,
+    TORCH_FP32,
+    time_in_turns,
+)
 from servekit.packaging.spec.model_file import NetworkEntry
-from servekit.runtime.engines import Engine, open_engine
-from servekit.runtime.engines.checking import TOLERANCE, Probe, distance
+from servekit.runtime.engines import Engine, has_bf16, open_engine
+from servekit.runtime.engines.checking import TOLERANCE, Probe, distance, probe_file
 from servekit.runtime.record import NetworkRecord, Variant
-from servekit.runtime.types import NDArray
 from servekit.tasks.base import Task
 
 # Only a clear loss overrules the YAML, so that timing noise doesn't change what is built.
-_CLEARLY_SLOWER = 1.1
-_ROUNDS, _FEWEST_ROUNDS = 9, 3
-_SECONDS = 10
+_CLEARLY_SLOWER, _SLACK_MS = 1.1, 1
 
 
 def choose_engine(
@@ -32,6 +38,7 @@ def choose_engine(
     recorder: Recorder,
     probe: Call,
     task: Task,
+    ocr: OcrPrecisions,
 ) -> None:
     """Set `record.tuned`, and leave in `folder` only the graphs that the archive needs."""
     inputs, _ = probe
@@ -65,21 +72,34 @@ def choose_engine(
             add_if_correct(OPENVINO_FP32, [probe])
         except Exception as error:  # an operator that OpenVINO lacks can surface as anything
             note(f"OpenVINO can't run this network ({first_line(error)}), so falling back")
-    if entry.spec.precision == "int8" and OPENVINO_FP32 in engines:
-        quantizer = Quantizer(entry, record, folder, recorder, task)
-        add_if_correct(OPENVINO_INT8, quantizer.write(folder / OPENVINO_FP32.file))
+    trials = Trials(entry, record, folder, recorder, task)
+    if entry.spec.precision != "fp32" and record.varying_shapes:
+        engines |= ocr.passing(entry, record, folder)
+    elif entry.spec.precision == "int8" and OPENVINO_FP32 in engines:
+        add_if_correct(OPENVINO_INT8, write_int8(trials))
+    elif entry.spec.precision == "bf16" and not has_bf16():
+        note(NO_BF16)
+    elif entry.spec.precision == "bf16" and OPENVINO_FP32 in engines:
+        check_bf16(trials)
+        add_if_correct(OPENVINO_BF16, [probe])
 
-    times = _time_in_turns(engines, inputs)
+    times = time_in_turns(engines, inputs)
     record.tuned = pick(times, note)
+    if record.tuned == OPENVINO_BF16:  # which not every CPU has
+        others = {variant: ms for variant, ms in times.items() if variant != OPENVINO_BF16}
+        record.fallbacks = list({pick(others, lambda _: None)} - {record.reference})
     record.measured["ms_on_one_core"] = {str(each): round(ms, 1) for each, ms in times.items()}
     which = f"{entry.name} " if len(entry.model.spec.networks) > 1 else ""
     timings = ", ".join(f"{each} {ms:.1f} ms" for each, ms in times.items())
     entry.say(f"{which}on one core: {timings}")
 
-    for variant in {OPENVINO_FP32, OPENVINO_INT8} - {record.reference, record.tuned}:
-        for file in variant.files:
-            (folder / file).unlink(missing_ok=True)
-    Probe(list(inputs), engines[record.tuned].run(*inputs)[0]).write(folder)
+    kept = {file for variant in record.variants for file in variant.files}
+    for file in {*OPENVINO_FP32.files, *OPENVINO_INT8.files} - kept:
+        (folder / file).unlink(missing_ok=True)
+    for variant in record.variants:
+        if variant.engine != "torch" or variant == record.tuned:  # torch is never checked
+            output = engines[variant].run(*inputs)[0]
+            Probe(list(inputs), output).write(folder, probe_file(record, variant))
 
 
 def _suits_openvino(record: NetworkRecord) -> bool:
@@ -96,24 +116,8 @@ def pick(times: dict[Variant, float], note: Callable[[str], None]) -> Variant:
     """The last variant, which the YAML asks for, unless an earlier one is clearly faster."""
     chosen, *others = times
     for variant in others:
-        if times[variant] > _CLEARLY_SLOWER * times[chosen]:
+        if times[variant] > _CLEARLY_SLOWER * times[chosen] + _SLACK_MS:
             note(f"{variant} is slower than {chosen} on this CPU, so falling back")
         else:
             chosen = variant
     return chosen
-
-
-def _time_in_turns(
-    engines: dict[Variant, Engine], inputs: tuple[NDArray, ...]
-) -> dict[Variant, float]:
-    """Each engine's median milliseconds. Taking turns spreads noise over all engines alike."""
-    samples: dict[Variant, list[float]] = {variant: [] for variant in engines}
-    deadline = time.monotonic() + _SECONDS
-    for done in range(_ROUNDS):
-        if done >= _FEWEST_ROUNDS and time.monotonic() > deadline:
-            break
-        for variant, engine in engines.items():
-            start = time.perf_counter()
-            engine.run(*inputs)
-            samples[variant].append((time.perf_counter() - start) * 1000)
-    return {variant: statistics.median(times) for variant, times in samples.items()}

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from servekit.packaging.export.engine_choice import choose_engine
+from servekit.packaging.export.ocr.precisions import OcrPrecisions
 from servekit.packaging.export.recorder import Recorder
 from servekit.packaging.export.reference import (
     export_embedder,
@@ -39,6 +40,7 @@ def build_networks(inputs: Inputs, stage: Path, record: Record, takes_tensors: b
     for entry, _ in inputs.networks:
         check_handler_scores(entry, stage, record, engines)
     recorder = Recorder(stage, record, engines)
+    ocr = OcrPrecisions(recorder, [entry for entry, _ in inputs.networks])
     for entry, _ in inputs.networks:
         probe = recorder.first_call(entry.name, (stage / EXAMPLE_FILE).read_bytes())
         if isinstance(probe, RequestError):
@@ -51,7 +53,13 @@ def build_networks(inputs: Inputs, stage: Path, record: Record, takes_tensors: b
             )
         folder = stage / NETWORKS_DIR / entry.name
         choose_engine(
-            entry, record.networks[entry.name], folder, recorder, probe, task_named(record.task)
+            entry,
+            record.networks[entry.name],
+            folder,
+            recorder,
+            probe,
+            task_named(record.task),
+            ocr,
         )
 
 

@@ -52,14 +52,16 @@ class Recorder:
         self.handler = self._pipeline.handler
 
     @contextmanager
-    def using(self, network: str, engine: Engine) -> Iterator[None]:
-        """Run one network on another engine."""
-        recording = self.engines[network]
-        reference, recording.engine = recording.engine, engine
+    def using(self, engines: Mapping[str, Engine]) -> Iterator[None]:
+        """Run some networks on other engines."""
+        references = {name: self.engines[name].engine for name in engines}
+        for name, engine in engines.items():
+            self.engines[name].engine = engine
         try:
             yield
         finally:
-            recording.engine = reference
+            for name, engine in references.items():
+                self.engines[name].engine = engine
 
     def first_call(self, network: str, data: bytes) -> Call | RequestError | None:
         """The network's first call for this file. None if the handler answers without it."""

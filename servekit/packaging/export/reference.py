@@ -19,6 +19,7 @@ from servekit.packaging.export.preprocessing.verification import verified_recipe
 from servekit.packaging.export.scoring.activations import decide_activation, is_one_row_each
 from servekit.packaging.export.scoring.final_activation import find_final_activation
 from servekit.packaging.export.torchscript import describe_script_input
+from servekit.packaging.export.variants import OPENVINO_FP32, TORCH_FP32
 from servekit.packaging.spec.model_file import NetworkEntry
 from servekit.packaging.spec.schema import CHECKPOINT_KEYS, PreprocessSpec
 from servekit.packaging.weights import paddle
@@ -29,11 +30,9 @@ from servekit.runtime.engines import Engine, open_engine
 from servekit.runtime.engines.checking import TOLERANCE, rows_are_independent
 from servekit.runtime.engines.torch_programs import SCRIPT_SUFFIX, load_program, load_script
 from servekit.runtime.media.fitting import fit
-from servekit.runtime.record import ACTIVATION_FILE, LABELS_FILE, NetworkRecord, Preprocess, Variant
+from servekit.runtime.record import ACTIVATION_FILE, LABELS_FILE, NetworkRecord, Preprocess
 from servekit.runtime.types import NDArray
 
-TORCH_FP32 = Variant(engine="torch", precision="fp32")
-OPENVINO_FP32 = Variant(engine="openvino", precision="fp32")
 _GRAPHS = ("onnx", "pt2", "script")
 
 
@@ -43,7 +42,7 @@ def export_reference(
     """Write the reference graph, the labels and the activation to `folder`, and open the graph."""
     record, labels, declared = new_record(entry, source), yaml_labels(entry), None
     if source.kind == "paddle":
-        from servekit.packaging.export.paddle_graphs import convert_paddle
+        from servekit.packaging.export.ocr.paddle_graphs import convert_paddle
 
         network = None  # it has no recipe and no activation
         convert_paddle(entry, source, record, folder)

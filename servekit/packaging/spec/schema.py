@@ -133,7 +133,7 @@ class NetworkSpec(Section):
     labels: Text | None = None
     activation: Annotated[Activation, AnyCase] | None = None
     preprocess: PreprocessSpec | None = None
-    precision: Annotated[Precision, AnyCase] = "fp32"
+    precision: Annotated[Literal[Precision, "auto"], AnyCase] = "fp32"
     calibration: Text | None = None
     engine: Annotated[Literal["auto", "torch"], AnyCase] = "auto"
     positional_names: bool = Field(default=False, alias="positionalNames")

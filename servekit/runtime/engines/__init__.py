@@ -33,7 +33,14 @@ def open_engine(
         return for_any_batch(TorchEngine(folder / variant.file, record, threads), record)
     from servekit.runtime.engines.openvino_engine import OpenVinoEngine
 
-    return for_any_batch(OpenVinoEngine(folder / variant.file, threads, streams), record)
+    engine = OpenVinoEngine(folder / variant.file, threads, streams, variant.precision == "bf16")
+    return for_any_batch(engine, record)
+
+
+def has_bf16() -> bool:
+    from servekit.runtime.engines.openvino_cache import core
+
+    return "BF16" in core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
 def for_any_batch(engine: Engine, record: NetworkRecord) -> Engine:

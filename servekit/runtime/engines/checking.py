@@ -7,11 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from servekit.runtime.engines import Engine
+from servekit.runtime.record import NetworkRecord, Variant
 from servekit.runtime.types import NDArray
 
 PROBE_FILE = "probe.npz"
 # The largest `distance` from the reference at which outputs still count as the same.
-TOLERANCE = {"fp32": 0.01, "half": 0.02, "int8": 0.5}
+TOLERANCE = {"fp32": 0.01, "half": 0.02, "bf16": 0.25, "int8": 0.5}
+
+
+def probe_file(record: NetworkRecord, variant: Variant) -> str:
+    return PROBE_FILE if variant == record.tuned else f"probe-{variant.precision}.npz"
 
 
 class Probe(NamedTuple):
@@ -21,12 +26,12 @@ class Probe(NamedTuple):
     output: NDArray
 
     @classmethod
-    def read(cls, folder: Path) -> "Probe":
-        with np.load(folder / PROBE_FILE) as saved:
+    def read(cls, folder: Path, file: str = PROBE_FILE) -> "Probe":
+        with np.load(folder / file) as saved:
             return cls([saved[name] for name in saved if name != "output"], saved["output"])
 
-    def write(self, folder: Path) -> None:
-        np.savez_compressed(folder / PROBE_FILE, *self.inputs, output=self.output)
+    def write(self, folder: Path, file: str = PROBE_FILE) -> None:
+        np.savez_compressed(folder / file, *self.inputs, output=self.output)
 
     def is_answered_by(self, engine: Engine, precision: str) -> bool:
         return distance(engine.run(*self.inputs)[0], self.output) <= TOLERANCE[precision]

@@ -32,7 +32,7 @@ class CudaEngine(TorchEngine):
     def __init__(self, path: Path, record: NetworkRecord, threads: int, device: str) -> None:
         super().__init__(path, record, threads, device)
         self._device = torch.device(device)
-        self._half = False
+        self._half = self.takes_jpegs = False
         self._graphs: dict[int, _Graph] = {}  # by batch size, rising
         self._staging: dict[int, torch.Tensor] = {}  # by input
         self._running = threading.Lock()  # the staging buffers and the graphs serve one call
@@ -73,7 +73,26 @@ class CudaEngine(TorchEngine):
                 log.warning("%s is off for this network: %s", name, problem)
             else:
                 kept.append(name)
-        return kept
+        if options.decode:
+            self.takes_jpegs = self._can_decode(example)
+        return kept + ["JPEG decoding"] * self.takes_jpegs
+
+    def _can_decode(self, example: Sequence[NDArray]) -> bool:
+        problem: str | None = "it needs one image input of any batch size"
+        if (
+            (recipe := self._record.preprocess)
+            and len(example) == 1
+            and not self._record.fixed_batch
+        ):
+            try:
+                from servekit.runtime.engines.device_jpegs import difference_from_cpu
+
+                problem = difference_from_cpu(example[0][0], recipe, self._device)
+            except (RuntimeError, ImportError, MemoryError) as error:
+                problem = str(error).strip().partition("\n")[0]
+        if problem:
+            log.warning("JPEG decoding on the GPU is off for this network: %s", problem)
+        return not problem
 
     @torch.inference_mode()
     def run(self, *inputs: NDArray) -> list[NDArray]:
@@ -89,7 +108,12 @@ class CudaEngine(TorchEngine):
             raise MemoryError(reason)
 
     def _run(self, inputs: Sequence[NDArray]) -> list[NDArray]:
-        staged = [self._stage(number, np.asarray(each)) for number, each in enumerate(inputs)]
+        if self.takes_jpegs and self._record.preprocess and inputs[0].ndim == 1:
+            from servekit.runtime.engines.device_jpegs import decode_and_fit
+
+            staged = [decode_and_fit(inputs[0], inputs[1], self._record.preprocess, self._device)]
+        else:
+            staged = [self._stage(number, np.asarray(each)) for number, each in enumerate(inputs)]
         if graph := self._graph_for(staged[0]):
             rows = len(staged[0])
             graph.pixels[:rows].copy_(staged[0], non_blocking=True)
@@ -139,6 +163,13 @@ class CudaEngine(TorchEngine):
 
     def _use_half(self, on: bool) -> None:
         self._half = on
+        # Exporting `x.float()` adds an assertion that x is float32, which autocast makes false.
+        for part in self._module.modules():
+            if isinstance(part, torch.fx.GraphModule):
+                check = torch.ops.aten._assert_tensor_metadata.default
+                for node in part.graph.find_nodes(op="call_function", target=check):
+                    part.graph.erase_node(node)
+                part.recompile()
 
     @torch.inference_mode()
     def _use_graphs(self, on: bool, example: Sequence[NDArray]) -> None:

@@ -1,11 +1,20 @@
 """Decides whether a network can run on this machine's GPU, and opens it there."""
 
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from servekit.runtime.engines import Engine, for_any_batch
-from servekit.runtime.engines.checking import PROBE_FILE, Probe
+from servekit.runtime.engines.checking import PROBE_FILE, Probe, probe_file
+from servekit.runtime.engines.fixed_shapes import FixedShapes
 from servekit.runtime.engines.halving import Halving, is_out_of_memory
 from servekit.runtime.record import ONNX_FILE, GpuOptions, NetworkRecord
+
+
+class OnGpu(NamedTuple):
+    engine: Engine
+    description: str
+    takes_jpegs: bool
 
 
 class UnusableGpu(RuntimeError):
@@ -49,8 +58,7 @@ def why_not_on_gpu(record: NetworkRecord, gpu: int | None) -> str | None:
 
 def open_on_gpu(
     folder: Path, record: NetworkRecord, options: GpuOptions, threads: int, gpu: int
-) -> tuple[Engine, str]:
-    """Return the engine and its description."""
+) -> OnGpu:
     # An archive from before ONNX copies may have no probe.
     probe = Probe.read(folder) if (folder / PROBE_FILE).exists() else None
     if record.reference.engine == "torch":
@@ -62,16 +70,19 @@ def open_on_gpu(
         if size := record.fixed_batch:
             example = [batch.take(range(size), axis=0, mode="wrap") for batch in example]
         features = cuda.speed_up(options, example) if example else []
-        engine = for_any_batch(cuda, record)
+        engine, takes_jpegs = for_any_batch(cuda, record), cuda.takes_jpegs
         description = ", ".join([f"torch fp32 on cuda:{gpu}", *features])
     else:
         from servekit.runtime.engines.onnx_engine import OnnxEngine
 
-        engine = for_any_batch(OnnxEngine(folder / ONNX_FILE, threads, gpu), record)
+        opener, takes_jpegs = partial(OnnxEngine, folder / ONNX_FILE, threads, gpu), False
+        engine = FixedShapes(opener) if record.varying_shapes else for_any_batch(opener(), record)
         description = f"onnxruntime fp32 on cuda:{gpu}"
-        # The probe's answer may be int8's, and a GPU may compute in TF32.
+        # A GPU may compute in TF32. An older archive's only probe may hold int8's answer.
         precision = "int8" if record.tuned.precision == "int8" else "half"
+        if (folder / (file := probe_file(record, record.reference))).exists():
+            probe, precision = Probe.read(folder, file), "half"
         if not (probe and probe.is_answered_by(engine, precision)):
             raise RuntimeError("ONNX Runtime does not give the answer that the build got")
     can_split = record.may_merge_calls and probe and probe.has_independent_rows(engine)
-    return Halving(engine) if can_split else engine, description
+    return OnGpu(Halving(engine) if can_split else engine, description, takes_jpegs)

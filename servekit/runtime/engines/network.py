@@ -1,19 +1,19 @@
 """The network object that a handler calls, and the choice of its engine on this machine."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from PIL.Image import Image
 
 from servekit.runtime.clock import slow_step
-from servekit.runtime.engines import Engine, Placement, open_engine
-from servekit.runtime.engines.checking import Probe
+from servekit.runtime.engines import Engine, Placement, has_bf16, open_engine
+from servekit.runtime.engines.checking import Probe, probe_file
 from servekit.runtime.engines.gpu import UnusableGpu, open_on_gpu, why_not_on_gpu
 from servekit.runtime.engines.verdict import earlier_verdict, save_verdict
 from servekit.runtime.left_out import restore
@@ -26,6 +26,15 @@ log = logging.getLogger(__name__)
 _own_engines: ContextVar["dict[Network, Engine] | None"] = ContextVar("own_engines", default=None)
 
 
+class UnseenImage:
+    """Stands in for an image, to learn whether a handler does anything but `fit` it."""
+
+    __slots__ = ("fitted_by",)
+
+    def __init__(self) -> None:
+        self.fitted_by: list[Network] = []
+
+
 class Network:
     def __init__(
         self,
@@ -36,11 +45,13 @@ class Network:
         *,
         cpu_variant: Variant | None = None,
         is_shared: bool = False,
+        takes_jpegs: bool = False,
         threads: int = 1,
     ) -> None:
         self.is_shared = is_shared  # whether it runs in the engine process that the workers share
         self._cpu_variant = cpu_variant  # None on any other device
         self._may_be_copied = not is_shared and bool(cpu_variant and cpu_variant.engine != "torch")
+        self._takes_jpegs = takes_jpegs
         self._threads = threads
         self._name = name
         self._opener = opener
@@ -55,12 +66,13 @@ class Network:
                 "This network normalises images itself, so it takes uint8 of shape (batch, "
                 f"height, width, 3), not {batches[0].dtype} of shape {batches[0].shape}."
             )
-        with slow_step(self._name):
-            outputs = self._engine_of_this_thread().run(*batches)
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        return self._run(*batches)
 
     def fit(self, image: Image) -> NDArray:
         """Resize and crop an image as these weights expect."""
+        if isinstance(image, UnseenImage):
+            image.fitted_by.append(self)
+            return cast(NDArray, image)
         return fitting.fit(image, self._recipe())
 
     @property
@@ -72,6 +84,14 @@ class Network:
 
     def __str__(self) -> str:
         return self._description
+
+    def _run(self, *inputs: NDArray) -> Any:
+        with slow_step(self._name):
+            outputs = self._engine_of_this_thread().run(*inputs)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _run_jpegs(self, files: Sequence[bytes]) -> Any:
+        return self._run(np.frombuffer(b"".join(files), np.uint8), np.array([*map(len, files)]))
 
     def _engine_of_this_thread(self) -> Engine:
         if (own := _own_engines.get()) is None:
@@ -111,10 +131,10 @@ def load_network(
         if reason is None and placement.gpu is not None:
             try:
                 restore(folder)
-                engine, text = open_on_gpu(
+                engine, text, takes_jpegs = open_on_gpu(
                     folder, record, options, placement.threads, placement.gpu
                 )
-                return Network(folder.name, lambda: engine, record, text)
+                return Network(folder.name, lambda: engine, record, text, takes_jpegs=takes_jpegs)
             except UnusableGpu as error:
                 reason = str(error)
             except Exception as error:  # each library raises its own
@@ -130,19 +150,24 @@ def load_network(
             log.warning("Network %s runs on the CPU and not the GPU: %s.", folder.name, reason)
 
     def load(variant: Variant) -> Network:
+        for file in variant.files if variant != record.tuned else ():
+            restore(folder / file)
         opener = partial(open_engine, folder, record, variant, placement.threads, placement.streams)
         text, threads = f"{variant} on cpu", placement.threads
         return Network(folder.name, opener, record, text, cpu_variant=variant, threads=threads)
 
-    if record.tuned == record.reference or (passed := earlier_verdict(folder)):
-        return load(record.tuned)
-    if passed is None:
-        # An archive may be served on another kind of CPU than the one whose build checked it.
-        network = load(record.tuned)
-        passed = Probe.read(folder).is_answered_by(network._engine, record.tuned.precision)
-        save_verdict(folder, passed)
-        if passed:
-            return network
-    log.warning("%s answers wrongly on this CPU; using %s.", record.tuned, record.reference)
-    restore(folder)
-    return load(record.reference)
+    for variant in record.variants:
+        if variant.precision == "bf16" and not has_bf16():
+            continue
+        passed = variant == record.reference or earlier_verdict(folder, variant)
+        if passed is None:
+            # An archive may be served on another kind of CPU than the one whose build checked it.
+            network, probe = load(variant), Probe.read(folder, probe_file(record, variant))
+            passed = probe.is_answered_by(network._engine, variant.precision)
+            save_verdict(folder, variant, passed)
+            if passed:
+                return network
+        elif passed:
+            break
+        log.warning("%s answers wrongly on this CPU, so falling back.", variant)
+    return load(variant)

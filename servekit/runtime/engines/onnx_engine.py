@@ -21,6 +21,7 @@ class OnnxEngine:
             onnxruntime.preload_dlls()  # the CUDA libraries that torch installed
             # The default times every algorithm for each new shape, and OCR has many.
             provider = CUDA_PROVIDER, {"device_id": gpu, "cudnn_conv_algo_search": "HEURISTIC"}
+            provider[1]["arena_extend_strategy"] = "kSameAsRequested"  # each shape has an engine
         self._session = onnxruntime.InferenceSession(str(path), options, providers=[provider])
         self._session.disable_fallback()  # or it would move to the CPU after an error
         if provider[0] not in self._session.get_providers():

@@ -15,12 +15,12 @@ _MAX_RELEASES = 16  # a tensor model may see a new batch size in every call
 
 
 class OpenVinoEngine:
-    def __init__(self, path: Path, threads: int, streams: int) -> None:
+    def __init__(self, path: Path, threads: int, streams: int, in_bf16: bool = False) -> None:
         settings = {
             "INFERENCE_NUM_THREADS": threads * streams,
             "NUM_STREAMS": streams,  # streams share one copy of the weights
             # By default, newer CPUs quietly compute in bfloat16.
-            "INFERENCE_PRECISION_HINT": "f32",
+            "INFERENCE_PRECISION_HINT": "bf16" if in_bf16 else "f32",
             # Every worker would pin itself to the same first core.
             "ENABLE_CPU_PINNING": False,
         }

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -15,6 +15,7 @@ from servekit.runtime.clock import Clock
 from servekit.runtime.errors import RequestError, attempt, attempt_batch
 from servekit.runtime.handlers.base import Handler, Job
 from servekit.runtime.handlers.context import Hook, ImageContext
+from servekit.runtime.handlers.device_decoding import only_fits, suits_device
 from servekit.runtime.media import images
 from servekit.runtime.record import CONTEXT_FORMAT
 from servekit.runtime.types import NDArray
@@ -71,6 +72,13 @@ class ImageHandler(Handler):
                     headers[index] = header
                     pixels[job.request] += header.width * header.height
 
+        if self._decodes_on_device:
+            for index, output in self._run_on_device(jobs, headers, clock):
+                context = ImageContext(headers.pop(index).size, 1.0)
+                with clock.stage("postprocess"):
+                    options = jobs[index].options
+                    outcomes[index] = attempt(postprocess, self, context, output, options)
+
         # Light requests go first, so that when time runs out only the heavy ones fail.
         waiting = iter(sorted(headers, key=lambda index: pixels[jobs[index].request]))
         while chunk := list(islice(waiting, max(self._record.batch_size, _MIN_CHUNK))):
@@ -94,6 +102,34 @@ class ImageHandler(Handler):
                         outcomes[index] = output
         return [outcomes[index] for index in range(len(jobs))]
 
+    @cached_property
+    def _decodes_on_device(self) -> bool:
+        network = self.networks.get("model")
+        is_usual = (
+            type(self).predict is ImageHandler.predict and not self._image_hooks[0].takes_context
+        )
+        return bool(network and network._takes_jpegs and is_usual) and only_fits(
+            self.preprocess, network
+        )
+
+    def _run_on_device(
+        self, jobs: Sequence[Job], headers: Mapping[int, ImageFile], clock: Clock
+    ) -> Iterator[tuple[int, Any]]:
+        """Yield the outputs of the JPEGs that the GPU has decoded. The CPU gets the others."""
+
+        def run(indices: list[int]) -> list[Any]:
+            clock.check()
+            output = self.networks["model"]._run_jpegs([jobs[index].data for index in indices])
+            return _rows_of(output, len(indices))
+
+        waiting = iter([n for n, header in headers.items() if suits_device(header, jobs[n].data)])
+        while chunk := list(islice(waiting, max(self._record.batch_size, _MIN_CHUNK))):
+            with clock.stage("model"):
+                outputs = attempt_batch(run, chunk)
+            for index, output in zip(chunk, outputs, strict=True):
+                if not isinstance(output, RequestError):
+                    yield index, output
+
     def _to_row(self, header: ImageFile, clock: Clock) -> tuple[NDArray, ImageContext]:
         preprocess, _ = self._image_hooks
         clock.check()
@@ -104,11 +140,14 @@ class ImageHandler(Handler):
             return np.asarray(preprocess(self, context, decoded.image)), context
 
     def _predict_rows(self, rows: list[NDArray]) -> list[Any]:
-        output = self.predict(np.stack(rows))
-        outputs = list(zip(*output, strict=True) if isinstance(output, tuple) else output)
-        if len(outputs) != len(rows):
-            raise ValueError(f"predict() returned {len(outputs)} rows for {len(rows)} images")
-        return outputs
+        return _rows_of(self.predict(np.stack(rows)), len(rows))
+
+
+def _rows_of(output: Any, count: int) -> list[Any]:
+    rows = list(zip(*output, strict=True) if isinstance(output, tuple) else output)
+    if len(rows) != count:
+        raise ValueError(f"predict() returned {len(rows)} rows for {count} images")
+    return rows
 
 
 def _hooks_of(handler: type[ImageHandler]) -> tuple[Hook, Hook]:

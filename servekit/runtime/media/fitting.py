@@ -14,7 +14,7 @@ _MAX_SIDE_TO_MAP = 2**20  # a very thin image grows to any length as its shorter
 
 def center_crop(image: Image.Image, size: int) -> NDArray:
     """Resize the image's largest central square to uint8 pixels of shape (size, size, 3)."""
-    resized = _by_shorter_side(image, size, (size, size))
+    resized = _by_shorter_side(image.size, size, (size, size))
     return _crop(image, resized, _centre(resized, (size, size), None), "bicubic")
 
 
@@ -23,14 +23,7 @@ def fit(image: Image.Image, recipe: Preprocess) -> NDArray:
     size = (recipe.width, recipe.height)
     if recipe.channels == "grey":
         image = image.convert("L")  # before resizing, as a data set's loader does
-    if recipe.resize == "stretch":
-        resized = size
-    elif isinstance(recipe.resize, int):
-        resized = _by_shorter_side(image, recipe.resize, size)
-    else:
-        resized = _by_box(image, recipe.resize[::-1], recipe.crop)
-
-    window = _centre(resized, size, recipe.rounding)
+    resized, window = plan(image.size, recipe)
     if recipe.picks_pixels:
         pixels = _pick_nearest(image, resized, window, recipe.rounding)
     elif recipe.resize == "stretch":
@@ -42,6 +35,18 @@ def fit(image: Image.Image, recipe: Preprocess) -> NDArray:
     return pixels if pixels.shape[:2] == size[::-1] else _pad(pixels, recipe)
 
 
+def plan(source: Size, recipe: Preprocess) -> tuple[Size, Window]:
+    """Return the size to resize an image to, and the part of the result to keep."""
+    size = (recipe.width, recipe.height)
+    if recipe.resize == "stretch":
+        resized = size
+    elif isinstance(recipe.resize, int):
+        resized = _by_shorter_side(source, recipe.resize, size)
+    else:
+        resized = _by_box(source, recipe.resize[::-1], recipe.crop)
+    return resized, _centre(resized, size, recipe.rounding)
+
+
 def side_needed(recipe: Preprocess) -> int:
     """Return how long an image's shorter side must be for `fit` not to enlarge the image."""
     if recipe.resize == "stretch":
@@ -49,21 +54,21 @@ def side_needed(recipe: Preprocess) -> int:
     return recipe.resize if isinstance(recipe.resize, int) else max(recipe.resize)
 
 
-def _by_shorter_side(image: Image.Image, side: int, crop: Size) -> Size:
+def _by_shorter_side(source: Size, side: int, crop: Size) -> Size:
     """Return the size that torchvision's Resize gives, with the same rounding."""
-    width, height = (length * side // min(image.size) for length in image.size)
+    width, height = (length * side // min(source) for length in source)
     if side < min(crop):
         return width, height
     return max(crop[0], width), max(crop[1], height)  # an oblong crop is filled, not padded
 
 
-def _by_box(image: Image.Image, box: Size, mode: Crop) -> Size:
+def _by_box(source: Size, box: Size, mode: Crop) -> Size:
     """Return the size that timm's crop modes give, with the same rounding."""
     if mode == "squash":
         return box
-    ratios = image.width / box[0], image.height / box[1]
+    ratios = source[0] / box[0], source[1] / box[1]
     ratio = max(ratios) if mode == "border" else min(ratios)
-    return max(1, round(image.width / ratio)), max(1, round(image.height / ratio))
+    return max(1, round(source[0] / ratio)), max(1, round(source[1] / ratio))
 
 
 def _pad(pixels: NDArray, recipe: Preprocess) -> NDArray:

@@ -31,6 +31,7 @@ class HostedNetwork(BaseModel):
 
     description: str
     cpu_variant: Variant | None
+    takes_jpegs: bool = False
 
 
 def new_socket() -> socket.socket:

@@ -82,7 +82,9 @@ class Host:
                 for name, each in networks.items()
             }
             hosted = {
-                name: HostedNetwork(description=str(n), cpu_variant=n._cpu_variant).model_dump()
+                name: HostedNetwork(
+                    description=str(n), cpu_variant=n._cpu_variant, takes_jpegs=n._takes_jpegs
+                ).model_dump()
                 for name, n in networks.items()
             }
             self._greeting = {"pid": os.getpid(), "networks": hosted}

@@ -2,10 +2,12 @@
 
 import hashlib
 import re
+import time
 from collections.abc import Callable
 from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import replace
+from email.utils import mktime_tz, parsedate_tz
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,8 @@ from servekit.common.threads import in_daemon_thread
 
 # The file systems' names for metadata that changes with a file's content, as its size may not.
 _VALIDATORS = {"etag", "md5hash", "generation", "mtime", "lastmodified", "last_modified"}
-_VALIDATORS |= {"last-modified", "content-md5", "digest"}  # HTTP's
+_VALIDATORS |= {"content-md5", "digest"}  # HTTP's
+_SETTLED_SECONDS = 60  # which allows for the two machines' clocks
 _TIMEOUT_SECONDS = 90
 _TIMEOUT_WITH_COPY_SECONDS = 10  # with a cached copy, a start need not wait out a library's retries
 
@@ -67,7 +70,7 @@ def _download(
         if wait([looking], timeout).not_done:
             raise TimeoutError(f"no answer in {timeout} s")
         system, path, facts = looking.result()
-        validators = {key: str(facts[key]) for key in sorted(facts) if key.lower() in _VALIDATORS}
+        validators = {key: str(facts[key]) for key in sorted(facts) if _validates(key, facts[key])}
         target = stem.with_name(f"{stem.name}-{_short_hash([validators, facts.get('size')])}.mar")
         if validators and target == cached:
             return target
@@ -91,6 +94,14 @@ def _download(
     for old in set(stem.parent.glob(f"{stem.name}-*.mar")) - {target}:
         old.unlink()
     return target
+
+
+def _validates(key: str, value: object) -> bool:
+    """Last-Modified counts whole seconds, so a recent one may hide a second change."""
+    if key.lower() == "last-modified":
+        date = parsedate_tz(str(value))
+        return date is not None and mktime_tz(date) < time.time() - _SETTLED_SECONDS
+    return key.lower() in _VALIDATORS
 
 
 def _look_up(place: Place) -> tuple[Any, str, dict[str, Any]]:

@@ -94,7 +94,8 @@ def _unused_files(archive: Archive, names: Collection[str], has_gpu: bool) -> li
         return []
     unused = []
     for name, network in record.networks.items():
-        graphs = {ONNX_FILE, ONNX_WEIGHTS_FILE, *network.reference.files} - set(network.tuned.files)
+        graphs = {file for variant in network.variants for file in variant.files}
+        graphs = graphs - set(network.tuned.files) | {ONNX_FILE, ONNX_WEIGHTS_FILE}
         unused += [str(PurePosixPath(NETWORKS_DIR, name, graph)) for graph in graphs]
     return [name for name in unused if name in names]
 

@@ -82,19 +82,24 @@ class Detection(Task):
         return {f"{metric}, above min_score,": each for metric, each in scores.items()}
 
     def judge(
-        self, folder: Path, labels: list[str], reference: dict[Path, Any], faster: dict[Path, Any]
+        self,
+        folder: Path,
+        labels: list[str],
+        reference: dict[Path, Any],
+        faster: dict[Path, Any],
+        precision: str,
     ) -> Finding:
         truths = {
             p: t for p, t in read_boxes(folder, labels, lambda _: None).items() if p in faster
         }
         if sum(len(each.objects) for each in truths.values()) >= _FEWEST_OBJECTS:
-            fp32, int8 = (MeanAveragePrecision(truths, each) for each in (reference, faster))
+            fp32, lower = (MeanAveragePrecision(truths, each) for each in (reference, faster))
             if fp32.value > 0.01:  # else the labels do not fit the model
                 return Finding(
-                    int8.value >= _MIN_SHARE_OF_MAP * fp32.value,
+                    lower.value >= _MIN_SHARE_OF_MAP * fp32.value,
                     f"{_MIN_SHARE_OF_MAP:.0%} of fp32's mAP",
-                    f"mAP on {len(truths)} held-out images: fp32 {fp32.value:.3f}, int8 "
-                    f"{int8.value:.3f}; paired difference {int8.minus(fp32).describe('+.3f')}",
+                    f"mAP on {len(truths)} held-out images: fp32 {fp32.value:.3f}, {precision} "
+                    f"{lower.value:.3f}; paired difference {lower.minus(fp32).describe('+.3f')}",
                 )
         pairs = [(detections_in(reference[p]), detections_in(faster[p])) for p in reference]
         matched, count = np.sum([matched_share(a, b, _SURE_SCORE) for a, b in pairs], axis=0)
@@ -102,7 +107,7 @@ class Detection(Task):
             count >= _FEWEST_OBJECTS and matched >= _MIN_AGREEMENT * count,
             f"{_MIN_AGREEMENT:.0%} agreement on at least {_FEWEST_OBJECTS} boxes",
             f"on {len(reference)} held-out images with no labels, {matched} of the {count} boxes "
-            f"that int8 or fp32 scores over {_SURE_SCORE} are found by the other too",
+            f"that {precision} or fp32 scores over {_SURE_SCORE} are found by the other too",
         )
 
 

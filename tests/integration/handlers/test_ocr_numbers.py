@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from loadtests.benchmarks.number_pages import FONTS, Reading, number_pages
-from loadtests.benchmarks.ocr_numbers import servekit_readings
+from servekit.packaging.export.ocr.number_pages import FONTS, Reading, number_pages, readings_in
 from tests.pages import blank, font, squashed, write
 from tests.support import ROOT
 
@@ -26,7 +25,7 @@ def test_each_hard_case_is_read_exactly(read, path):
 
 def test_at_most_one_number_in_a_hundred_is_misread(read, fonts):
     pages = list(number_pages(21, seed=0))
-    errors = [e for page in pages for e in page.misread(servekit_readings(read(page.image)))]
+    errors = [e for page in pages for e in page.misread(readings_in(read(page.image)))]
     assert len(errors) <= 0.01 * sum(page.count for page in pages), errors
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import servekit
 from loadtests.benchmarks.table_pages import table_page
+from servekit.runtime.cores import available_cores
 from tests import pdfs
 from tests.pages import blank, document, note
 from tests.support import ENVIRONMENT, Folder, encoded, wait_for
@@ -82,7 +83,7 @@ def test_a_lone_request_is_read_on_the_idle_cores(folder, paged):
     with folder.serving(paged) as server:
         pages = server.client.predict("paged", reds(range(12)))["pages"]
     assert [page["red"] for page in pages] == list(range(12))
-    assert (len({page["reader"] for page in pages}) > 1) == (server.settings().machine().cores > 1)
+    assert (len({page["reader"] for page in pages}) > 1) == (available_cores() > 1)
 
 
 def test_batch_writes_a_searchable_pdf_for_each_input(folder, checkout):

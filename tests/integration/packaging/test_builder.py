@@ -9,8 +9,7 @@ import pytest
 from servekit.common.archive import Archive
 from servekit.common.errors import UserError
 from servekit.common.loaded_archive import LoadedArchive
-from servekit.packaging.export.quantize import OPENVINO_INT8
-from servekit.packaging.export.reference import TORCH_FP32
+from servekit.packaging.export.variants import OPENVINO_INT8, TORCH_FP32
 from servekit.runtime.engines import Placement
 from servekit.runtime.engines.network import load_network
 from servekit.runtime.loader import read_record

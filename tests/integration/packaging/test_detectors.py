@@ -166,4 +166,4 @@ def test_int8_is_gated_and_evaluated_by_boxes(folder, is_labelled):
                 TASK.evaluate(model, folder.root / "set", iter)
         good = {p: model.answer([p.read_bytes()])[0] for p in (folder.root / "set").glob("*.png")}
     missing_some = good | {path: good[path] | {"detections": []} for path in list(good)[:10]}
-    assert not TASK.judge(folder.root / "set", ["green"], good, missing_some).passed
+    assert not TASK.judge(folder.root / "set", ["green"], good, missing_some, "int8").passed

@@ -22,9 +22,6 @@ def test_a_worker_gets_the_users_value_and_a_gpu_only_if_it_names_one(folder, wr
         assert server.client.predict("echo", b"hello") == f"{written} {gpu}"
 
 
-def test_with_every_gpu_hidden_there_is_a_worker_for_each_core(folder):
-    folder.write("samples/none", "")
-    folder.define_colours()
-    folder.build("colours")
-    with folder.serving(PATH=two_gpus(folder), CUDA_VISIBLE_DEVICES="-1") as server:
-        assert server.client.describe("colours")["minWorkers"] == available_cores()
+def test_with_every_gpu_hidden_there_is_a_worker_for_each_core(folder, checkout):
+    with folder.serving(checkout.archive("resnet18"), PATH=two_gpus(folder), CUDA_VISIBLE_DEVICES="-1") as server:
+        assert server.client.describe("resnet18")["minWorkers"] == available_cores()

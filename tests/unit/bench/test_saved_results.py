@@ -37,7 +37,7 @@ def test_a_full_disk_leaves_no_partial_file(tmp_path, monkeypatch, whole_files):
         room.pop()
 
     monkeypatch.setattr(os, "fsync", fsync)
-    with pytest.raises(OSError, match="No space"):
+    with pytest.raises(OSError, match="The disk is full"):
         save(tmp_path, read_result(ROOT / "tests/saved/result-format-1.json"), [])
     left = {path.name for path in tmp_path.iterdir()}
     assert left == set(["samples.jsonl", "result.json"][:whole_files])

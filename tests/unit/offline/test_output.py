@@ -41,4 +41,4 @@ def test_an_output_that_is_not_ours_is_left_as_it_is(tmp_path):
 def test_output_of_format_1_is_resumed(tmp_path):
     shutil.copytree(ROOT / "tests/saved/batch-format-1", tmp_path, dirs_exist_ok=True)
     with open_output(tmp_path / "out.jsonl", ORIGIN) as output:
-        assert output.done == {"/photos/a.jpg": None, "/photos/b.jpg": "Error"}
+        assert output.done == {"/photos/a.jpg": None, "/photos/b.jpg": "UnsupportedImage"}

@@ -6,9 +6,8 @@ import torch
 from torch import nn
 
 from servekit.packaging.export.engine_choice import pick
-from servekit.packaging.export.quantize import OPENVINO_INT8
-from servekit.packaging.export.reference import OPENVINO_FP32, TORCH_FP32
 from servekit.packaging.export.scoring.final_activation import find_final_activation
+from servekit.packaging.export.variants import OPENVINO_FP32, OPENVINO_INT8, TORCH_FP32
 from servekit.runtime.engines.torch_programs import load_script
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from servekit.runtime import BadRequest, TooLarge
 from servekit.runtime.protocols.plain import Part, parse_request
-from servekit.runtime.protocols.replies import ListEncoder, ReplyEncoder, V1Encoder
+from servekit.runtime.protocols.replies import FileEncoder, ListEncoder, V1Encoder
 from servekit.runtime.record import Limits
 from tests.support import plain
 
@@ -96,7 +96,7 @@ def test_any_mix_of_parts_keeps_the_order_sent():
 def test_stock_torchserves_bodies_hold_one_file(body, content_type):
     for name in ("body", "data"):
         request = parse(Part(name, body), headers={"content-type": content_type})
-        assert (request.items, type(request.encoder)) == ([IMAGE], ReplyEncoder)
+        assert (request.items, type(request.encoder)) == ([IMAGE], FileEncoder)
 
 
 def test_a_web_form_gets_back_the_plus_signs_of_its_base64():

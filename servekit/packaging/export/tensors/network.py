@@ -40,8 +40,10 @@ def export_tensor_network(
     """Write the graph to `folder` and open it. Writes `example_file` if the YAML names none."""
     unused = ("preprocess", "labels", "activation", "architecture", "arguments", *CHECKPOINT_KEYS)
     entry.refuse(unused, "a tensor model has no use for it")
-    if entry.spec.precision == "int8":
-        raise entry.error("precision", "int8 is for classifiers. Remove this key.")
+    if entry.spec.precision != "fp32":
+        raise entry.error(
+            "precision", f"{entry.spec.precision} is for image models. Remove this key."
+        )
     record = new_record(entry, source)
     own_example = example_file.read_bytes() if entry.model.spec.example else None
     try:

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import cycle, islice, product
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 # From Debian's fonts-liberation and fonts-dejavu-core. Pillow finds them by name.
@@ -69,6 +70,11 @@ def number_pages(count: int, seed: int, fonts: Sequence[str] = FONTS) -> Iterato
     rng = random.Random(seed)
     for name, layout in islice(cycle(product(fonts, get_args(Layout))), count):
         yield _draw(rng, ImageFont.truetype(name, rng.randint(18, 34)), layout)
+
+
+def readings_in(reply: Any) -> list[Reading]:
+    """The lines of servekit's reply for one page."""
+    return [Reading(each["text"], *np.mean(each["box"], 0)) for each in reply["pages"][0]["lines"]]
 
 
 def _count_wrong(numbers: list[str], text: str) -> int:

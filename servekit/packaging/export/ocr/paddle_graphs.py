@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any, get_args
 
 import onnx
-import openvino
-from openvino import opset13 as opset
 
 from servekit.packaging.export import onnx_graphs, openvino_graphs
+from servekit.packaging.export.ocr.head import with_best_class
 from servekit.packaging.spec.model_file import NetworkEntry
 from servekit.packaging.weights import paddle
 from servekit.packaging.weights.sources import Source
@@ -23,8 +22,6 @@ def convert_paddle(
     entry: NetworkEntry, source: Source, record: NetworkRecord, folder: Path
 ) -> None:
     """Write the graphs for the CPU and a GPU, and ROLE.json with the handler's settings."""
-    if entry.spec.precision == "int8":
-        raise entry.error("precision", "int8 ruins these networks' accuracy. Remove this key.")
     settings = paddle.read_settings(*source.companions)
     if entry.name in get_args(paddle.Role) and entry.name != settings.role:
         raise entry.error("weights", f"these are a {settings.role}'s. Name a {entry.name}.")
@@ -32,15 +29,15 @@ def convert_paddle(
 
     graph, copy = openvino_graphs.read_onnx(entry, source.path), onnx.load(source.path)
     for_handler = dict(settings.for_handler)
-    graph.reshape([-1, 3, for_handler.get("height", -1), -1])
+    # On a CPU a batch is no faster, and each of its sizes would be compiled for every width.
+    record.fixed_batch, record.varying_shapes = 1, True
+    graph.reshape([1, 3, for_handler.get("height", -1), -1])
     graph = openvino_graphs.take_pixels(graph, settings.mean, settings.std, settings.channels)
     onnx_graphs.take_pixels(copy, settings.mean, settings.std, settings.channels)
     if settings.role == "recogniser":
         classes = graph.outputs[0].partial_shape[-1]
         for_handler["characters"] = _class_texts(entry, classes, for_handler["characters"])
-        # The output becomes each step's best score and class, in place of thousands of scores.
-        best = opset.topk(graph.get_results()[0].input_value(0), 1, -1, "max", "none")
-        graph = openvino.Model(best.outputs(), graph.get_parameters())
+        graph = with_best_class(graph)
         onnx_graphs.give_best_class(copy)
     (folder / f"{settings.role}.json").write_text(json.dumps(for_handler), encoding="ascii")
     openvino_graphs.save_graph(graph, folder / record.reference.file)
