@@ -9,5 +9,5 @@ options:
 
 workers: auto
 batchSize: 4
-maxBatchDelay: 2
+maxBatchDelay: 1
 jobQueueSize: 128

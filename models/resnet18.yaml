@@ -9,5 +9,5 @@ options:
 
 workers: auto # one a core, counted where the archive is served
 batchSize: 4
-maxBatchDelay: 2 # ms
+maxBatchDelay: 1 # ms; with 1, an idle worker waits for no more requests
 jobQueueSize: 192 # more waiting requests than this get a 503

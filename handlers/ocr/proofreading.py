@@ -39,15 +39,16 @@ def proofread(recogniser: Recogniser, page: Image, line: Line) -> Line:
     width = round(crops.natural_width(line.box, _HEIGHT))
     grey = cv2.cvtColor(crops.cut(page, line.box, width, _HEIGHT), cv2.COLOR_RGB2GRAY)
     paper = np.median(np.concatenate([grey[0], grey[-1], grey[:, 0], grey[:, -1]]))
-    contrast = np.abs(grey - paper)
-    marks = ink.find_marks(contrast, 0.5 * float(np.quantile(contrast, 0.98)))
+    contrast = np.abs(grey - np.float32(paper))
+    strongest = float(np.quantile(contrast, 0.98))
+    marks = ink.find_marks(contrast, 0.5 * strongest)
     is_central = (np.abs(marks.centres[:, 1] / _HEIGHT - 0.5) < 0.25) & (marks.heights < _HEIGHT)
     letters = marks.bounds[is_central & (marks.heights >= 0.2 * _HEIGHT)]  # no rules or leaders
 
     if _lacks_letters(line, letters, width) and not _is_ornament(line, contrast):
         return replace(line, is_incomplete=True)
     middle = contrast[_HEIGHT // 4 : -_HEIGHT // 4]
-    is_inked = middle.max(axis=0) > 0.35 * np.quantile(contrast, 0.98)
+    is_inked = middle.max(axis=0) > 0.35 * strongest
     is_inked |= np.append(False, is_central)[marks.labels].any(axis=0)  # the arms of a T
     gaps = _unspaced_gaps(line, is_inked)
     spaces = [

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 
 import cv2
 import numpy as np
@@ -13,6 +14,7 @@ from .line import Line
 
 _HEIGHT = 32
 _SAMPLES = 24
+_STRIP = 4  # columns that are shifted together
 _MAX_ASPECT = 20
 _TURNS = np.radians(np.linspace(-5, 5, 41))
 _FINE_TURNS = np.radians(sorted(np.linspace(-0.6, 0.6, 13), key=abs))
@@ -43,11 +45,18 @@ def _sharpness(page: Image, box: NDArray, angle: float) -> NDArray:
     edges = np.diff(cv2.GaussianBlur(grey, (0, 0), 0.8), axis=0) / (1 + grey.std())
     # A column is shifted in its spectrum. Interpolation would blur every turn but the level one.
     spectra = np.fft.rfft(edges, 2 * _HEIGHT, axis=0)
-    starts = np.arange(0, width, 4)
-    spectra = np.add.reduceat(spectra, starts, axis=1)
-    shifts = np.tan(_TURNS)[:, None, None] * np.fft.rfftfreq(2 * _HEIGHT)[:, None] * starts
-    energy: NDArray = (np.abs((spectra * np.exp(2j * np.pi * shifts)).sum(axis=2)) ** 2).sum(axis=1)
+    spectra = np.add.reduceat(spectra, np.arange(0, width, _STRIP), axis=1)
+    shifted = np.einsum("tfs,fs->tf", _shifts()[..., : spectra.shape[1]], spectra)
+    energy: NDArray = (np.abs(shifted) ** 2).sum(axis=1)
     return energy
+
+
+@cache
+def _shifts() -> NDArray:
+    """The factor that shifts a strip of columns, by turn, frequency and strip."""
+    starts = np.arange(0, _MAX_ASPECT * _HEIGHT + 1, _STRIP)
+    cycles = np.tan(_TURNS)[:, None, None] * np.fft.rfftfreq(2 * _HEIGHT)[:, None] * starts
+    return np.exp(2j * np.pi * cycles).astype(np.complex64)
 
 
 def _alignment(boxes: Sequence[NDArray], angle: float) -> float:

@@ -16,7 +16,7 @@ from servekit.runtime.errors import (
     TooLarge,
     UnsupportedImage,
 )
-from servekit.runtime.media import colour, webp
+from servekit.runtime.media import colour, progressive, webp
 from servekit.runtime.media.tiles import Canvas, Tiles, tiles_of
 from servekit.runtime.messages import quote
 
@@ -136,7 +136,11 @@ def _reduce(image: ImageFile.ImageFile, min_side: int | None) -> float:
         return 1.0
     width = image.width
     draft = image.draft(None, (min_side, min_side))
-    return draft[1][2] / width if draft else 1.0  # the draft's box is exact, and its size rounded
+    scale = draft[1][2] / width if draft else 1.0  # the draft's box is exact, and its size rounded
+    is_progressive = image.format == "JPEG" and image.info.get("progressive")
+    if scale == 1 / 8 and is_progressive and isinstance(image.fp, io.BytesIO):
+        image.fp = io.BytesIO(progressive.for_one_eighth(image.fp.getvalue()))
+    return scale
 
 
 def _load(image: ImageFile.ImageFile) -> tuple[Image.Image, Canvas | None]:

@@ -52,20 +52,16 @@ def _with_simd(image: Image.Image, box: Box, size: Size, filter_name: str) -> ND
     order would differ from Pillow by up to 30 of 255 at hard edges.
     """
     (left, top, right, bottom), (width, height) = box, size
-    pixel_type = simd.PixelType.U8x4  # as Pillow stores RGB
     algorithm = simd.ResizeAlg.convolution(simd.FilterType[filter_name])
 
-    def resized(source: object, rows: int, *crop: float) -> "simd.ImageData":
-        target = simd.ImageData(width, rows, pixel_type)
+    def resized(source: Image.Image, rows: int, *crop: float) -> Image.Image:
+        target = Image.new("RGB", (width, rows), None)
         options = simd.ResizeOptions(algorithm, use_alpha=False, crop_box=simd.CropBox(*crop))
-        simd.Resizer().resize(source, target, options)
+        simd.Resizer().resize_pil(source, target, options)
         return target
 
     reach = _FILTER_RADIUS * max(1, (bottom - top) / height)
     first = max(0, math.floor(top - reach))
     rows = min(image.height, math.ceil(bottom + reach)) - first
-    whole = simd.ImageData(*image.size, pixel_type, image.tobytes("raw", "RGBX"))
-    narrow = resized(whole, rows, left, first, right - left, rows)
-    result = resized(narrow, height, 0, top - first, width, bottom - top)
-    rgbx = np.frombuffer(result.get_buffer(), np.uint8).reshape(height, width, 4)
-    return np.stack([rgbx[..., channel] for channel in range(3)], axis=-1)
+    narrow = resized(image, rows, left, first, right - left, rows)
+    return np.asarray(resized(narrow, height, 0, top - first, width, bottom - top))

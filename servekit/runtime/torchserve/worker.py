@@ -2,9 +2,12 @@
 
 import logging
 import os
+import socket
+import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ts.protocol import otf_message_handler
 from ts.service import Service
 
 from servekit.runtime.clock import Clock
@@ -142,6 +145,8 @@ def _adapt_torchserve() -> None:
     os.environ["TS_DECODE_INPUT_REQUEST"] = "false"
     logging.getLogger().addFilter(lambda line: not str(line.msg).startswith("Backend received"))
 
+    otf_message_handler._retrieve_buffer = _receive
+
     # TorchServe folds a form into a dict, which keeps only the last file of each field name.
     fold = Service.retrieve_data_for_inference
 
@@ -150,6 +155,16 @@ def _adapt_torchserve() -> None:
         return processors, [_incoming(request) for request in batch], ids
 
     Service.retrieve_data_for_inference = staticmethod(keep_every_part)
+
+
+def _receive(connection: socket.socket, length: int) -> bytes:
+    """Read a field in one call. TorchServe gathers it in pieces, and so copies it twice more."""
+    data = b""
+    while len(data) < length:
+        if not (piece := connection.recv(length - len(data), socket.MSG_WAITALL)):
+            sys.exit(0)  # the server has ended
+        data += piece
+    return data
 
 
 def _incoming(request: dict[str, Any]) -> Incoming:

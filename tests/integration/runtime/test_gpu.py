@@ -1,19 +1,26 @@
 """The GPU engines. What can run on the CPU does so too. These need no fixture, server or Java."""
 
+import io
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 import torch
+from PIL import ExifTags, Image, ImageOps
 
 from loadtests.benchmarks.engines import TORCH, pixels, stage
-from servekit.runtime.engines import Placement
+from servekit.runtime import ImageHandler
+from servekit.runtime.clock import Clock
+from servekit.runtime.engines import Placement, device_jpegs
 from servekit.runtime.engines.checking import TOLERANCE, Probe, distance
 from servekit.runtime.engines.cuda_engine import CudaEngine
 from servekit.runtime.engines.gpu import why_not_on_gpu
 from servekit.runtime.engines.halving import Halving
+from servekit.runtime.engines.network import Network
 from servekit.runtime.engines.torch_engine import TorchEngine
+from servekit.runtime.errors import CorruptImage
+from servekit.runtime.handlers.base import Job
 from servekit.runtime.loader import load_networks
 from servekit.runtime.record import ONNX_FILE, GpuOptions, Variant
 
@@ -39,6 +46,16 @@ class Small(torch.nn.Module):
 def small(tmp_path_factory):
     folder = tmp_path_factory.mktemp("small")
     return folder, stage(folder, Small(), pixels(2, SIDE))
+
+
+def encoded(image, file_format="PNG", **settings):
+    image.save(file := io.BytesIO(), file_format, **settings)
+    return file.getvalue()
+
+
+def photo():
+    """Smooth colours, which differ from left to right."""
+    return Image.fromarray(pixels(1, 4)[0]).resize((90, 60), Image.Resampling.BICUBIC)
 
 
 def engines(folder, record, device):
@@ -74,6 +91,75 @@ def test_a_speed_up_that_fails_or_changes_the_answers_is_left_off(tmp_path, devi
     assert "channels-last is off" in caplog.text
     assert "half is off for this network: its answers differ" in caplog.text
     assert_agree(engine, reference, "fp32")
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_half_stays_on_for_a_network_that_calls_float(tmp_path, device):
+    class Casting(Small):
+        def forward(self, images):
+            return super().forward(images).float().softmax(1)
+
+    engine, reference = engines(tmp_path, stage(tmp_path, Casting(), pixels(2, SIDE)), device)
+    assert "half" in engine.speed_up(GpuOptions(half=True), [pixels(1, SIDE)])
+    assert_agree(engine, reference, "half")
+
+
+class Scores(ImageHandler):
+    def preprocess(self, image):
+        return self.networks["model"].fit(image)
+
+    def postprocess(self, output, options):
+        return output.tolist()
+
+
+class Mirrored(Scores):
+    def preprocess(self, image):
+        return super().preprocess(image if image.width < 100 else ImageOps.mirror(image))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("handler", "on_device"), [(Scores, 2), (Mirrored, 0)])
+def test_jpegs_are_decoded_on_the_device_and_the_rest_on_the_cpu(small, device, handler, on_device):
+    folder, record = small
+    engine, reference = engines(folder, record, device)
+    cat = photo()
+    example = [np.asarray(cat.resize((SIDE, SIDE)))[None]]
+    assert "JPEG decoding" in engine.speed_up(GpuOptions(decode=True), example)
+    (sideways := Image.Exif())[ExifTags.Base.Orientation] = 6
+    whole = encoded(cat, "JPEG")
+    files = [whole, encoded(cat.rotate(90, expand=True), "JPEG", progressive=True), encoded(cat)]
+    files += [encoded(cat, "JPEG", exif=sideways), encoded(cat.convert("CMYK"), "JPEG")]
+    files += [whole[:-300], whole.replace(b"\xff\xdb", b"\xff\xe5")]  # cut, and with no tables
+    decoded = []
+
+    class Counting:
+        def run(self, *inputs):
+            outputs = engine.run(*inputs)
+            decoded.extend(*inputs[1:] or [[]])
+            return outputs
+
+    def answers(engine, takes_jpegs):
+        described = record.networks["model"]
+        network = Network("model", lambda: engine, described, "", takes_jpegs=takes_jpegs)
+        jobs = [Job(data, None, number) for number, data in enumerate(files)]
+        return handler(folder, record, {"model": network})._answer(jobs, Clock())
+
+    ours, expected = answers(Counting(), True), answers(reference, False)
+    assert len(decoded) == on_device
+    assert all(
+        distance(*map(np.array, pair)) < 0.05 for pair in zip(ours[:5], expected, strict=False)
+    )
+    assert [type(each) for each in ours[5:]] == [CorruptImage] * 2
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_decoder_that_gives_other_pixels_is_left_off(small, device, monkeypatch, caplog):
+    real = device_jpegs.decode_jpeg
+    monkeypatch.setattr(device_jpegs, "decode_jpeg", lambda *a: [e.flip(0) for e in real(*a)])
+    example = [np.asarray(photo().resize((SIDE, SIDE)))[None]]
+    kept = engines(*small, device)[0].speed_up(GpuOptions(decode=True), example)
+    assert "JPEG decoding" not in kept
+    assert "its pixels differ" in caplog.text
 
 
 def test_device_cuda_with_no_gpu_is_an_error(small):

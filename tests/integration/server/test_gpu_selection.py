@@ -23,5 +23,7 @@ def test_a_worker_gets_the_users_value_and_a_gpu_only_if_it_names_one(folder, wr
 
 
 def test_with_every_gpu_hidden_there_is_a_worker_for_each_core(folder, checkout):
-    with folder.serving(checkout.archive("resnet18"), PATH=two_gpus(folder), CUDA_VISIBLE_DEVICES="-1") as server:
+    with folder.serving(
+        checkout.archive("resnet18"), PATH=two_gpus(folder), CUDA_VISIBLE_DEVICES="-1"
+    ) as server:
         assert server.client.describe("resnet18")["minWorkers"] == available_cores()

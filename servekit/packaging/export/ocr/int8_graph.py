@@ -14,7 +14,7 @@ import numpy as np
 import openvino
 from openvino import opset13 as opset
 
-from servekit.packaging.export.ocr.head import constant_of
+from servekit.packaging.export.ocr.graph_parts import weights_of
 from servekit.runtime.types import NDArray
 
 # Seven bits, since a CPU with no VNNI overflows on eight. Every CPU then gives the same answers.
@@ -74,12 +74,12 @@ def _layer_of(node: Any) -> _Layer | None:
     kind = node.get_type_name()
     if kind not in ("Convolution", "MatMul"):
         return None
-    if (weights := constant_of(node.input_value(1))) is None:
+    if (weights := weights_of(node)) is None:
         return None
     if kind == "Convolution":
         is_wide = weights.shape[1] >= _FEWEST_CHANNELS
         return _Layer(node, weights.reshape(*weights.shape[:2], -1)) if is_wide else None
-    # OpenVINO gives each channel a scale only on the second axis, where head.py puts them.
+    # OpenVINO gives each channel a scale only on the second axis, as in the recogniser's head.
     takes_rows = len(node.input_value(0).partial_shape) == 2
     is_plain = not (node.get_transpose_a() or node.get_transpose_b())
     return _Layer(node, weights.T[..., None]) if takes_rows and is_plain else None

@@ -11,7 +11,8 @@ from typing import Any, get_args
 import onnx
 
 from servekit.packaging.export import onnx_graphs, openvino_graphs
-from servekit.packaging.export.ocr.head import with_best_class
+from servekit.packaging.export.ocr.detector_head import with_late_enlarging
+from servekit.packaging.export.ocr.recogniser_head import with_best_class
 from servekit.packaging.spec.model_file import NetworkEntry
 from servekit.packaging.weights import paddle
 from servekit.packaging.weights.sources import Source
@@ -39,6 +40,8 @@ def convert_paddle(
         for_handler["characters"] = _class_texts(entry, classes, for_handler["characters"])
         graph = with_best_class(graph)
         onnx_graphs.give_best_class(copy)
+    else:
+        graph = with_late_enlarging(graph)
     (folder / f"{settings.role}.json").write_text(json.dumps(for_handler), encoding="ascii")
     openvino_graphs.save_graph(graph, folder / record.reference.file)
     onnx_graphs.save_for_gpu(copy, record, folder)

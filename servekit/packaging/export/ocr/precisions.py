@@ -33,6 +33,7 @@ _MIN_SHARE = 0.99  # of fp32's word F1
 _TEXT_PAGES, _NUMBER_PAGES = 16, 15
 _MAX_OWN_PAGES = 100
 _LOWER = {"int8": [OPENVINO_INT8], "bf16": [OPENVINO_BF16], "auto": [OPENVINO_INT8, OPENVINO_BF16]}
+_HANDICAPS = {OPENVINO_INT8: 1, OPENVINO_BF16: 1.15}  # as bf16 needs a second variant beside it
 _WHOLE_REPLY = {"format": "json", "regions": None}  # whatever the YAML's options say
 
 
@@ -68,7 +69,7 @@ class OcrPrecisions:
         engines = {each: open_engine(folder, record, each, threads=1) for each in wanted}
         times = time_in_turns(engines, (max(batches, key=lambda each: each.size),))
         passed: dict[Variant, Engine] = {}
-        for variant in sorted(times, key=times.__getitem__):
+        for variant in sorted(times, key=lambda each: times[each] * _HANDICAPS[each]):
             finding = self._judge(entry.name, variant, engines[variant])
             entry.say(finding.text if finding.passed else f"below {finding.rule}, {finding.text}")
             if finding.passed:

@@ -17,6 +17,7 @@ import java.util.function.DoubleSupplier;
 final class Scheduler<M extends Scheduler.Model> {
     private static final double MEMORY_SECONDS = 2; // past use fades by 1/e in this time
     private static final double LONG_BATCH_SECONDS = 1;
+    private static final double SHORTEST_DELAY = 0.001;
 
     interface Model {
         int queued();
@@ -49,9 +50,12 @@ final class Scheduler<M extends Scheduler.Model> {
         this.alarm = alarm;
     }
 
-    /** A batch is due at once if it is full, and else once its first request has waited. */
+    /**
+     * A batch is due at once if it is full, and else once its first request has waited.
+     * The shortest delay that TorchServe takes means no wait.
+     */
     static double due(double firstArrival, int queued, int batchSize, double delaySeconds) {
-        return queued >= batchSize ? 0 : firstArrival + delaySeconds;
+        return queued >= batchSize || delaySeconds <= SHORTEST_DELAY ? 0 : firstArrival + delaySeconds;
     }
 
     void offer(M model) {

@@ -114,7 +114,7 @@ final class Worker extends WorkerThread {
             @Override
             protected void initChannel(Channel opened) {
                 var decoder = new ModelResponseDecoder(configManager.getMaxResponseSize());
-                opened.pipeline().addLast(ENCODER, decoder, new Listener());
+                opened.pipeline().addLast(new BatchEncoder(), decoder, new Listener());
             }
         };
         new Bootstrap()

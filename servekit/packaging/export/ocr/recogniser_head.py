@@ -7,6 +7,7 @@ import numpy as np
 import openvino
 from openvino import opset13 as opset
 
+from servekit.packaging.export.ocr.graph_parts import last_operators, weights_of
 from servekit.runtime.types import NDArray
 
 _GROUP = 16
@@ -15,33 +16,17 @@ _NEVER = -1e4  # the logit of a class that only fills the last groups
 
 
 def with_best_class(graph: Any) -> Any:
-    scores = graph.get_results()[0].input_value(0)
-    head = _linear_head(scores.get_node())
+    scores, head = graph.get_results()[0].input_value(0), _linear_head(graph)
     best = _by_groups(*head) if head else opset.topk(scores, 1, -1, "max", "none").outputs()
     return openvino.Model(best, graph.get_parameters())
 
 
-def constant_of(value: Any) -> NDArray | None:
-    node = _producer(value)
-    return node.get_data().astype(np.float32) if node.get_type_name() == "Constant" else None
-
-
-def _producer(value: Any) -> Any:
-    node = value.get_node()
-    return _producer(node.input_value(0)) if node.get_type_name() == "Identity" else node
-
-
-def _linear_head(last: Any) -> tuple[Any, NDArray, NDArray] | None:
+def _linear_head(graph: Any) -> tuple[Any, NDArray, NDArray] | None:
     """The steps, weights and bias, if the graph ends in softmax(steps @ weights + bias)."""
-    nodes = [_producer(last.output(0))]
-    for kind in ("Softmax", "Add"):
-        if nodes[-1].get_type_name() != kind:
-            return None
-        nodes.append(_producer(nodes[-1].input_value(0)))
-    softmax, add, product = nodes
-    if product.get_type_name() != "MatMul" or softmax.get_attributes()["axis"] not in (2, -1):
+    nodes = last_operators(graph, ["MatMul", "Add", "Softmax"])
+    if not nodes or nodes[2].get_attributes()["axis"] not in (2, -1):
         return None
-    weights, bias = constant_of(product.input_value(1)), constant_of(add.input_value(1))
+    product, weights, bias = nodes[0], weights_of(nodes[0]), weights_of(nodes[1])
     if weights is None or bias is None or product.get_transpose_b() or bias.size < _MANY_CLASSES:
         return None
     steps = product.input_value(0)
@@ -53,8 +38,8 @@ def _linear_head(last: Any) -> tuple[Any, NDArray, NDArray] | None:
 def _by_groups(steps: Any, weights: NDArray, bias: NDArray) -> list[Any]:
     """Take the best of each group of classes, and run the softmax over those alone.
 
-    The best class is exact. Its score leaves out the others' groups' runners-up, and its own. A
-    group's classes lie far apart in the dictionary, so look-alikes such as O and 0 never share one.
+    The best class is exact, and its score is too high by what the groups' other classes score. That
+    is little, since a group's classes lie far apart in the dictionary, where O and 0 don't.
     """
     groups = math.ceil(bias.size / _GROUP)
     spare = groups * _GROUP - bias.size
