@@ -26,6 +26,7 @@ _LINE_HEIGHT = 32  # pixels; a page of larger print is reduced
 _MAX_PIXELS = 16e6
 _MAX_MARKS = 2000
 _MAX_PAPER_NOISE = 20  # of 255
+_SLOPE_ERROR = 0.01  # a few short words give the rows' slope no more exactly
 
 # In line heights.
 _GAP = 0.35  # between the marks of one cell
@@ -37,6 +38,8 @@ def with_lone_marks(
     recogniser: Recogniser, page: Image, lines: Sequence[Line], angle: float
 ) -> list[Line]:
     """Add the lone marks, each in place of any short reading of the same spot."""
+    if not any(line.is_legible for line in lines):
+        lines = [line for line in lines if not _is_shape_in_photo(page, line)]
     along = [line for line in lines if math.cos(geometry.direction(line.box) - angle) > 0.95]
     sure = [line for line in along if line.is_legible or _is_sure_character(line)]
     if not (guides := sure or [line for line in along if len(line.text) == 1]):
@@ -65,6 +68,10 @@ def with_lone_marks(
 
 def _is_sure_character(line: Line) -> bool:
     return line.score >= SURE and line.text.isascii() and line.text.isalnum()
+
+
+def _is_shape_in_photo(page: Image, line: Line) -> bool:
+    return len(line.text) == 1 and line.score < SURE and not _is_on_clear_paper(page, line.box)
 
 
 def _is_line_shaped(box: NDArray, height: float) -> bool:
@@ -117,8 +124,9 @@ def _unread_spots(
 def _row_of(bounds: NDArray, rows: NDArray) -> NDArray | None:
     """Return the bounds of the nearest line that is level with a spot."""
     x, y = (bounds[:2] + bounds[2:]) / 2
-    offsets = np.abs((rows[:, 1] + rows[:, 3]) / 2 - y) / (rows[:, 3] - rows[:, 1])
-    level = rows[offsets < 0.25]
+    heights, drifts = rows[:, 3] - rows[:, 1], _SLOPE_ERROR * np.abs(rows[:, 0] - x)
+    slack = np.minimum(0.25 * heights + drifts, 0.4 * heights)
+    level = rows[np.abs((rows[:, 1] + rows[:, 3]) / 2 - y) < slack]
     distances = np.maximum(level[:, 0] - x, x - level[:, 2])
     beside = np.where(distances > 0, distances, np.inf)  # a spot's own box is the last choice
     return level[np.argmin(beside)] if len(level) else None

@@ -56,7 +56,7 @@ def _shifts() -> NDArray:
     """The factor that shifts a strip of columns, by turn, frequency and strip."""
     starts = np.arange(0, _MAX_ASPECT * _HEIGHT + 1, _STRIP)
     cycles = np.tan(_TURNS)[:, None, None] * np.fft.rfftfreq(2 * _HEIGHT)[:, None] * starts
-    return np.exp(2j * np.pi * cycles).astype(np.complex64)
+    return np.asarray(np.exp(2j * np.pi * cycles), np.complex64)
 
 
 def _alignment(boxes: Sequence[NDArray], angle: float) -> float:

@@ -34,6 +34,7 @@ RESAMPLES = 5000
 def archive_reader(model: LoadedArchive) -> Reader:
     for warning in model.record.warnings:
         print(warning)
+    print(*model.pipeline.handler.networks.values(), sep=", ")
     return lambda data: str(read_with_servekit(model, data)["text"])
 
 
@@ -42,6 +43,15 @@ def read_with_tesseract(data: bytes) -> str:
     command = ["tesseract", "stdin", "stdout"]
     done = subprocess.run(command, input=data, capture_output=True, env=environment, check=True)
     return done.stdout.decode()
+
+
+def rivals(cores: int) -> dict[str, Reader]:
+    rapidocr = load_rapidocr(cores)
+    readers: dict[str, Reader] = {"RapidOCR": lambda data: "\n".join(rapidocr(data).txts or [])}
+    if shutil.which("tesseract"):
+        return readers | {"Tesseract": read_with_tesseract}
+    print("Tesseract is left out. To include it: apt-get install tesseract-ocr")
+    return readers
 
 
 def measure(folder: Path, readers: dict[str, Reader]) -> dict[str, tuple[float, NDArray]]:
@@ -84,16 +94,12 @@ def main() -> None:
     parser.add_argument("folders", nargs="+", type=Path)
     parser.add_argument("--cores", type=int, default=1)
     parser.add_argument("--baseline", type=Path, help="another OCR archive to compare with")
+    parser.add_argument("--no-rivals", action="store_true", help="run only the archives")
     arguments = parser.parse_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-arguments.cores :])
 
     archives = {"servekit": Project().archive_path("ocr"), "baseline": arguments.baseline}
-    rapidocr = load_rapidocr(arguments.cores)
-    readers: dict[str, Reader] = {"RapidOCR": lambda data: "\n".join(rapidocr(data).txts or [])}
-    if shutil.which("tesseract"):
-        readers["Tesseract"] = read_with_tesseract
-    else:
-        print("Tesseract is left out. To include it: apt-get install tesseract-ocr")
+    readers = {} if arguments.no_rivals else rivals(arguments.cores)
     with ExitStack() as stack:
         for name, path in archives.items():
             if path:

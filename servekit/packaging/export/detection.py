@@ -111,7 +111,7 @@ def _save_script(entry: NetworkEntry, module: Any, record: NetworkRecord, folder
     if entry.spec.precision != "fp32":
         raise entry.error("precision", "torchvision's detectors run on torch, in fp32 alone.")
     with warnings.catch_warnings(action="ignore"):  # that TorchScript is deprecated
-        path = (folder / reference.TORCH_FP32.file).with_suffix(SCRIPT_SUFFIX)
+        path = (folder / TORCH_FP32.file).with_suffix(SCRIPT_SUFFIX)
         script: Any = torch.jit.script(detectors.FinalBoxes(module.eval()))
         script.save(path)
     shortest, longest = module.transform.min_size[-1], module.transform.max_size

@@ -22,7 +22,7 @@ def decode_and_fit(
     """Return uint8 NHWC pixels on the device. `joined` holds the files' bytes, end to end."""
     if recipe.channels == "grey" or recipe.interpolation not in ("bilinear", "bicubic"):
         raise RuntimeError("it needs colour, and bilinear or bicubic resizing")
-    files = list(torch.tensor(joined).split(lengths.tolist()))
+    files = list(torch.split(torch.tensor(joined), lengths.tolist()))
     rows = []
     for image in decode_jpeg(files, ImageReadMode.RGB, device):
         resized, (x, y, width, height) = fitting.plan((image.shape[2], image.shape[1]), recipe)

@@ -12,7 +12,7 @@ _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # the others occur inside a 
 
 def for_one_eighth(data: bytes) -> bytes:
     """A file that does not parse to its end is returned whole, for the decoder to judge."""
-    kept, start, position = [], 0, 2
+    kept, start, position = list[bytes](), 0, 2
     luma, has_detail = b"", False
     while found := _MARKER.search(data, position):
         kind, header = data[found.start() + 1], found.end() + 2

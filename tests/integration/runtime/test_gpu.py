@@ -154,6 +154,7 @@ def test_jpegs_are_decoded_on_the_device_and_the_rest_on_the_cpu(small, device, 
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_decoder_that_gives_other_pixels_is_left_off(small, device, monkeypatch, caplog):
+    caplog.set_level("WARNING")
     real = device_jpegs.decode_jpeg
     monkeypatch.setattr(device_jpegs, "decode_jpeg", lambda *a: [e.flip(0) for e in real(*a)])
     example = [np.asarray(photo().resize((SIDE, SIDE)))[None]]
@@ -171,6 +172,7 @@ def test_device_cuda_with_no_gpu_is_an_error(small):
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that can't use a GPU")
 def test_a_gpu_that_torch_cannot_use_is_a_warning_with_device_auto(small, caplog):
+    caplog.set_level("WARNING")
     folder, record = small
     placement = Placement(threads=1, gpu=0)
     networks = load_networks(folder, record.model_copy(update={"device": "auto"}), placement)

@@ -17,7 +17,7 @@ from openvino import opset13 as opset
 from servekit.packaging.export.ocr.graph_parts import weights_of
 from servekit.runtime.types import NDArray
 
-# Seven bits, since a CPU with no VNNI overflows on eight. Every CPU then gives the same answers.
+# Seven bits, since a CPU with no VNNI overflows on eight.
 _MAX_WEIGHT = 63
 _HEADROOM = 1.25  # for pages unlike those that calibrate it
 _BALANCE = 0.7  # 1 gives each channel all 256 steps, and 0 leaves the weights easiest to round
