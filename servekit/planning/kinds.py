@@ -48,7 +48,7 @@ class Item:
     def best_kind(self) -> "Kind":
         return Kind(self.level(Conditions(Sleepers.NONE, self.is_slow)), math.inf, self.is_slow)
 
-    def is_as_fussy_as(self, other: Model, rate: float) -> bool:
+    def fails_wherever(self, other: Model, rate: float) -> bool:
         """Whether it must fail wherever `other` fails at this rate."""
         own = self.model
         is_alike = own.profile is other.profile and own.priority == other.priority

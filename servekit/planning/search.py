@@ -28,7 +28,7 @@ class Placement(NamedTuple):
 
 def place(models: Sequence[Model], simulator: Simulator, growth: float) -> Placement:
     """Every target that can be met is met at `growth` times the models' rates."""
-    alone = _Alone(simulator)
+    alone = _SoloTrials(simulator)
     impossible = {each.name: why for each in models if (why := alone.why_impossible(each))}
     models = [replace(each, p99_ms=None) if each.name in impossible else each for each in models]
     items = [alone.item(each, max(growth * each.rate, RAREST)) for each in models]
@@ -41,7 +41,7 @@ def place(models: Sequence[Model], simulator: Simulator, growth: float) -> Place
             kept += _own_machines(item, simulator)
         waiting = [each for each in waiting if each.best_kind.level]
         bins = pack(waiting, simulator.machine).bins
-        failed = [each for each in bins if not _passes_else_tighten(each, simulator, items)]
+        failed = [each for each in bins if not _check_and_tighten(each, simulator, items)]
         if rounds >= _OPEN_ROUNDS or not failed:
             kept += [each.by_model for each in bins if each not in failed]
             waiting = _items_in(failed)
@@ -62,9 +62,9 @@ def resource_bound(models: Sequence[Model], machine: Machine, growth: float) -> 
     return max(1, math.ceil(cores / machine.cores), math.ceil(pinned / machine.room))
 
 
-def _passes_else_tighten(placed: Bin, simulator: Simulator, items: Sequence[Item]) -> bool:
+def _check_and_tighten(placed: Bin, simulator: Simulator, items: Sequence[Item]) -> bool:
     """Lower the load until each model that missed meets its target. Note that level for it, and for
-    the `items` that are as fussy."""
+    the `items` that must fail there too."""
     rates, by_model = placed.by_model, {item.model: item for item in placed.rates}
     if not (missed := {by_model[each] for each in simulator.run(rates).missed}):
         return True
@@ -78,7 +78,7 @@ def _passes_else_tighten(placed: Bin, simulator: Simulator, items: Sequence[Item
     for item, level in found.items():
         sleepers = placed.kind.conditions(item, placed.rates[item]).sleepers
         conditions = Conditions(sleepers, has_slow_models)
-        alike = [each for each in items if each.is_as_fussy_as(item.model, placed.rates[item])]
+        alike = [each for each in items if each.fails_wherever(item.model, placed.rates[item])]
         for each in [item, *alike] if level else [item]:
             each.levels[conditions] = min(level, each.level(conditions))
     return False
@@ -102,7 +102,7 @@ def _items_in(bins: Sequence[Bin]) -> list[Item]:
     return [replace(item, rate=rate) for item, rate in rates.items()]
 
 
-class _Alone:
+class _SoloTrials:
     """How each model does on a machine of its own. Models that cost the same share the answers."""
 
     def __init__(self, simulator: Simulator) -> None:

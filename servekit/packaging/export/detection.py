@@ -12,6 +12,7 @@ import torch
 from servekit.common.samples import photo
 from servekit.packaging.export import reference
 from servekit.packaging.export.preprocessing.recipes import resolve_recipe
+from servekit.packaging.export.variants import TORCH_FP32
 from servekit.packaging.spec.model_file import NetworkEntry
 from servekit.packaging.spec.schema import PreprocessSpec
 from servekit.packaging.weights import detectors
