@@ -68,7 +68,7 @@ java:
 	@sh scripts/ensure_java.sh
 
 $(INSTALLED): pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("servekit needs Python 3.11 or newer: make PYTHON=python3.11")'
+	@$(PYTHON) scripts/check_platform.py
 	@echo "Installing into .venv; the first time takes a few minutes."
 	$(PYTHON) -m venv .venv
 	$(if $(TORCH_INDEX),$(PIP_INSTALL) --no-deps --index-url "$(TORCH_INDEX)" torch torchvision)
