@@ -101,6 +101,8 @@ def _read_coco(path: Path, fields: Json, folder: Path) -> dict[Path, Truth]:
         for each in fields["annotations"]:
             (x, y, across, down), (width, height) = each["bbox"], sizes[each["image_id"]]
             box = x / width, y / height, (x + across) / width, (y + down) / height
+            if not all(map(math.isfinite, box)):
+                raise ValueError(f"the bbox {each['bbox']}")
             found = TrueBox(names[each["category_id"]], box, bool(each.get("iscrowd")))
             truths[each["image_id"]].objects.append(found)
         return {find(each["file_name"]): truths[each["id"]] for each in fields["images"]}
