@@ -15,6 +15,7 @@ from servekit.runtime.messages import quote, suggest
 
 _COLUMNS = ("model", "rate", "p99_ms", "images")
 _REQUIRED = {"model", "rate"}
+_TOTALS = ("", "total", "totals", "grand_total", "sum")  # in place of a model's name
 _SEPARATORS = ",;\t|"
 _NUMBER = re.compile(r"\+?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.I)
 _MAY_BE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
@@ -33,6 +34,8 @@ def read_traffic(path: Path) -> list[Demand]:
     table = _Table(path)
     demands: dict[str, Demand] = {}
     for line, cells in table.rows:
+        if table.is_total(cells, demands.values()):
+            continue
         try:
             demand = table.demand(cells)
             if demands.setdefault(demand.model, demand) is not demand:
@@ -73,6 +76,15 @@ class _Table:
         self._may_group_by_points = separator == ";" or any(
             "," in cell and _NUMBER.fullmatch(cell) for cell in cells
         )
+
+    def is_total(self, cells: Sequence[str], above: Iterable[Demand]) -> bool:
+        """Whether a spreadsheet has summed the rates above in this row, perhaps rounded."""
+        row = dict(zip(self._columns, cells, strict=False))
+        rate = row.get("rate", "")
+        if _column(row.get("model", "")) not in _TOTALS or not _NUMBER.fullmatch(rate):
+            return False
+        rates = (each.rate for each in above)
+        return math.isclose(float(rate.replace(",", ".")), sum(rates), rel_tol=0.02)
 
     def demand(self, cells: Sequence[str]) -> Demand:
         if any(cells[len(self._columns) :]):

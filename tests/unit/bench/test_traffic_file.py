@@ -26,6 +26,8 @@ def read(tmp_path):
         'Peaks, May\n\n Model ,RATE,P99 (ms),Images\nnudity, 40,250,"my photos"\nreceipts,"0,2"',
         "images\tmodel\towner\tp99_ms\trate\nmy photos\tnudity\tme\t250\t4e1\n\treceipts\t\t\t.2",
         "sep=;\nmodel;rate;p99_ms;images\n# ocr;5\nnudity;40;250;my photos\nreceipts;0.2;;\n",
+        "model,rate,p99_ms,images\nnudity,40,250,my photos\nreceipts,0.2\nTotal,40.2,250\n",
+        "model;rate;p99_ms;images\nnudity;40;250;my photos\nreceipts;0,2\n\nGrand total:;40\n",
     ],
 )
 def test_a_file_reads_the_same_however_it_was_saved(read, tmp_path, text, encoding):
@@ -54,6 +56,10 @@ def test_a_file_reads_the_same_however_it_was_saved(read, tmp_path, text, encodi
 def test_what_is_wrong_or_ambiguous_is_named(read, text, words):
     with pytest.raises(UserError, match=words):
         read(text)
+
+
+def test_a_model_may_be_named_total(read):
+    assert read("model,rate\na,5\ntotal,2\n") == [Demand("a", 5), Demand("total", 2)]
 
 
 @given(st.lists(st.floats(1e-9, 1e9), min_size=1, max_size=5))
