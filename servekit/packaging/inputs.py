@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
 from pathlib import Path
+from typing import get_args
 
 import servekit
 from servekit.common import samples
@@ -14,6 +15,7 @@ from servekit.common.digests import digest, digest_path, visible_files
 from servekit.common.errors import UserError
 from servekit.common.project import starter_folder
 from servekit.packaging.spec.model_file import ModelFile, NetworkEntry, Say
+from servekit.packaging.weights import paddle
 from servekit.packaging.weights.sources import Source, locate
 from servekit.runtime.messages import suggest
 
@@ -44,9 +46,11 @@ def gather(model: ModelFile, say: Say) -> Inputs:
         raise model.error(("files",), "two of them have the same name. Rename one.")
     example = _example(model)
     entries = [NetworkEntry(model, name, say) for name in spec.networks]
+    for entry in entries:  # before any download; OCR's networks are named for their roles
+        _check_precision(entry, is_ocr=entry.name in get_args(paddle.Role))
     networks = [(entry, locate(entry)) for entry in entries]
     for entry, source in networks:
-        _check_precision(entry, source)
+        _check_precision(entry, is_ocr=source.kind == "paddle")
 
     handler_side = [
         digest_path(handler),
@@ -94,7 +98,7 @@ def _network_inputs(entry: NetworkEntry, source: Source) -> list[object]:
     return inputs
 
 
-def _check_precision(entry: NetworkEntry, source: Source) -> None:
+def _check_precision(entry: NetworkEntry, is_ocr: bool) -> None:
     spec = entry.spec
     if spec.precision == "fp32":
         if spec.calibration:
@@ -104,7 +108,7 @@ def _check_precision(entry: NetworkEntry, source: Source) -> None:
         raise entry.error(
             "engine", f"{spec.precision} runs on OpenVINO. Remove this key, or use fp32."
         )
-    if spec.precision == "bf16" or source.kind == "paddle":  # the build has images to check these
+    if spec.precision == "bf16" or is_ocr:  # the build has images to check these
         return
     if spec.precision == "auto":
         raise entry.error("precision", "auto is for OCR's networks. Use fp32, bf16 or int8.")

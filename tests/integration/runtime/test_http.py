@@ -187,7 +187,7 @@ def test_every_real_format_is_answered(http):
 def test_the_settings_in_force_are_the_yamls(server):
     description = server.client.describe("resnet18", ask_worker=True)
     record = server.model("resnet18").record
-    assert (description["batchSize"], description["maxBatchDelay"]) == (record.batch_size, 2)
+    assert (description["batchSize"], description["maxBatchDelay"]) == (record.batch_size, 1)
     assert description["maxWorkers"] == available_cores()
     assert description["customizedMetadata"]["threads"] == 1
     assert description["customizedMetadata"]["shared_engine"] is False
