@@ -13,11 +13,11 @@ ELONGATED = 1.5
 
 
 def width(box: NDArray) -> float:
-    return math.dist(box[0], box[1])
+    return math.dist(*box[:2].tolist())
 
 
 def height(box: NDArray) -> float:
-    return math.dist(box[0], box[3])
+    return math.dist(*box[::3].tolist())
 
 
 def thickness(box: NDArray) -> float:
@@ -73,10 +73,9 @@ def aspect(box: NDArray) -> float:
 
 def bounds(box: NDArray, angle: float) -> NDArray:
     """Return left, top, right and bottom, on the page rotated so that text at `angle` is level."""
-    corners = box @ rotation(angle)
+    xs, ys = map(sorted, (box @ rotation(angle)).T.tolist())
     # Midpoints of the sides, so that a slightly tilted long line is no taller for it.
-    top, bottom = np.sort(corners[:, 1]).reshape(2, 2).mean(axis=1)
-    return np.array([corners[:, 0].min(), top, corners[:, 0].max(), bottom])
+    return np.array([xs[0], (ys[0] + ys[1]) / 2, xs[3], (ys[2] + ys[3]) / 2])
 
 
 def from_bounds(sides: Sequence[float] | NDArray, angle: float) -> NDArray:

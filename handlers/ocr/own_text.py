@@ -6,14 +6,15 @@ A font may draw the right letters and name the wrong ones, so the recogniser rea
 import math
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from difflib import SequenceMatcher
+from itertools import pairwise
 
 import cv2
 import numpy as np
 from PIL.Image import fromarray
 
-from servekit.runtime import Image, LayerWord, NDArray, TextLayer
+from servekit.runtime import Image, LayerWord, TextLayer
 
 from . import geometry, ink
 from .line import SURE, Line, Word
@@ -22,6 +23,7 @@ from .right_to_left import is_right_to_left
 
 Glyphs = set[tuple[str, int]]  # a font's characters, with the lengths of their outlines
 
+_LIGATURES = {code: unicodedata.normalize("NFKC", chr(code)) for code in range(0xFB00, 0xFB07)}
 _MAX_GAP = 0.9  # within a line, in line heights
 _MARGIN = 0.1
 _SAMPLE_CHARACTERS = 16
@@ -45,9 +47,11 @@ def is_trusted(
     by_font: defaultdict[str, list[LayerWord]] = defaultdict(list)
     for word in layer.words:
         if word.is_shown and not _is_symbol(word):
-            if word.is_partly_shown or any(map(_is_unknown, word.text)):
-                return False
             by_font[word.font].append(word)
+    shown = [word for words in by_font.values() for word in words]
+    characters = set("".join(word.text for word in shown))
+    if any(word.is_partly_shown for word in shown) or any(map(_is_unknown, characters)):
+        return False
     for font, words in by_font.items():
         glyphs = layer.fonts[font]
         if any(len(glyphs & each) >= _KNOWN_SHARE * len(glyphs) for each in checked):
@@ -65,9 +69,11 @@ def has_other_marks(layer: TextLayer) -> bool:
     """Whether the page shows more than its text, rules and plain shading. That may be text too."""
     change = cv2.morphologyEx(layer.rest, cv2.MORPH_GRADIENT, np.ones((2, 2), np.uint8))
     edges = (change > _EDGE_CONTRAST).astype(np.uint8)
+    if not edges.any():
+        return False
     rules = ink.runs(edges, (1, _MIN_RULE)) | ink.runs(edges, (_MIN_RULE, 1))
-    _, _, stats, _ = cv2.connectedComponentsWithStats(edges - rules)
-    return bool((stats[1:, 2:4].min(axis=1) >= _MIN_MARK).any())
+    outlines, _ = cv2.findContours(edges - rules, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    return any(min(cv2.boundingRect(each)[2:]) >= _MIN_MARK for each in outlines)
 
 
 def _is_unknown(character: str) -> bool:
@@ -79,46 +85,34 @@ def _is_symbol(word: LayerWord) -> bool:
     return len(word.text) == 1 and unicodedata.category(word.text) == "Co"
 
 
-def _runs(words: Sequence[LayerWord]) -> Iterator[list[LayerWord]]:
-    run: list[LayerWord] = []
-    for word in words:
-        if run and not _is_next_to(run[-1].line_box, word.line_box):
-            yield run
-            run = []
-        run.append(word)
-    if run:
-        yield run
-
-
-def _is_next_to(before: NDArray, box: NDArray) -> bool:
-    # Plain floats, since this runs for every word.
-    (x, y), (right_x, right_y), _, (foot_x, foot_y) = before.tolist()
-    height = math.dist((x, y), (foot_x, foot_y)) or 1
-    cos, sin = (foot_y - y) / height, (x - foot_x) / height
-    (start, top), (end, top_end), _, (_, bottom) = (
-        ((a - x) * cos + (b - y) * sin, (b - y) * cos - (a - x) * sin) for a, b in box.tolist()
-    )
-    gap = max(start - math.dist((x, y), (right_x, right_y)), -end)
-    is_level = min(height, bottom) - max(0, top) > 0.5 * min(height, bottom - top) > 0
-    return is_level and abs(top_end - top) <= 0.1 * (end - start) and gap < _MAX_GAP * height
+def _runs(words: Sequence[LayerWord]) -> list[Sequence[LayerWord]]:
+    """Split the words wherever one is not next to the one before."""
+    if not words:
+        return []
+    corners = np.array([word.line_box for word in words]) @ [1, 1j]
+    before, down = corners[:-1], corners[:-1, 3] - corners[:-1, 0]
+    height = np.where(down, np.abs(down), 1)
+    # Each word's corners, along and down from the top left of the word before it.
+    start, end, _, foot = (corners[1:].T - before[:, 0]) * 1j * down.conj() / height
+    gap = np.maximum(start.real - np.abs(before[:, 1] - before[:, 0]), -end.real)
+    overlap = np.minimum(height, foot.imag) - np.maximum(0, start.imag)
+    shorter = np.minimum(height, (foot - start).imag)
+    is_level = (overlap > shorter / 2) & (shorter > 0)
+    is_parallel = np.abs((end - start).imag) <= 0.1 * (end - start).real
+    cuts = np.flatnonzero(~(is_level & is_parallel & (gap < _MAX_GAP * height))) + 1
+    return [words[first:last] for first, last in pairwise([0, *cuts.tolist(), len(words)])]
 
 
 def _as_line(run: Sequence[LayerWord]) -> Line:
-    (x, y), _, _, (foot_x, foot_y) = run[0].line_box
+    (x, y), _, _, (foot_x, foot_y) = run[0].line_box.tolist()
     angle = math.atan2(x - foot_x, foot_y - y)
-    corners = np.concatenate([word.line_box for word in run]) @ geometry.rotation(angle)
-    margin = _MARGIN * np.ptp(corners[:, 1])  # as a detected box has
-    sides = [*(corners.min(axis=0) - margin), *(corners.max(axis=0) + margin)]
-    words = [Word(_without_ligatures(word.text), 1.0, word.box) for word in run]
+    xs, ys = (np.concatenate([word.line_box for word in run]) @ geometry.rotation(angle)).T.tolist()
+    margin = _MARGIN * (max(ys) - min(ys))  # as a detected box has
+    sides = [min(xs) - margin, min(ys) - margin, max(xs) + margin, max(ys) + margin]
+    words = [Word(word.text.translate(_LIGATURES), 1.0, word.box) for word in run]
     text = "".join(" " * e.follows_space + word.text for e, word in zip(run, words, strict=True))
     box = geometry.from_bounds(sides, angle)
     return Line((), 1.0, box, known_text=text.strip(), known_words=words, is_own_text=True)
-
-
-def _without_ligatures(text: str) -> str:
-    return "".join(
-        unicodedata.normalize("NFKC", c) if "\ufb00" <= c <= "\ufb06" else c for c in text
-    )
 
 
 def _sample(words: Sequence[LayerWord]) -> Line | None:

@@ -6,6 +6,8 @@ from collections import Counter
 
 def is_right_to_left(text: str) -> bool:
     """Whether most of the text's letters belong to a right-to-left script."""
+    if text.isascii():
+        return False
     kinds = Counter(map(unicodedata.bidirectional, text))
     return kinds["R"] + kinds["AL"] > kinds["L"]
 

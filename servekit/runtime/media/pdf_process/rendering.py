@@ -17,6 +17,7 @@ DPI = 300
 # A poster at 300 dpi would be far larger, and its text is large too.
 MAX_PIXELS = 25e6
 _PREVIEW_REDUCTION = 3
+_FAR = 1e4  # points; PDFium rounds a position to whole pixels
 
 # A page whose contents are finer than these has the wrong size, and is rendered as if it were A4.
 _MAX_SCAN_DPI = 700
@@ -46,20 +47,26 @@ class Renderer:
             return {"size": [bitmap.width, bitmap.height], "undrawn": found}, bitmap.buffer
 
     def text_layer(self, index: int, max_pixels: float) -> tuple[Any, bytes]:
-        """The page's words, and two small grey renderings: with its text, and without."""
+        """The page's characters, and two small grey renderings: with its text, and without."""
         with self._page(index, max_pixels) as (page, text, scale):
             size = [math.ceil(side * scale) for side in page.get_size()]
-            positions = pypdfium2.PdfPosConv(page, (0, 0, *size, 0))
-            facts: dict[str, Any] = {"size": size, "words": text.words(positions)}
-            facts["fonts"] = text.glyph_shapes()
-            facts["has_undrawn"] = bool(undrawn.take_lines(page, text))
-            if not facts["words"]:
+            positions, columns = pypdfium2.PdfPosConv(page, (0, 0, *size, 0)), text.columns()
+            origin, *ends = (positions.to_bitmap(*e) for e in ((0, 0), (_FAR, 0), (0, _FAR)))
+            facts = {
+                "size": size,
+                "origin": origin,
+                "axes": [[(end[n] - origin[n]) / _FAR for n in (0, 1)] for end in ends],
+                "runs": [(run.font, run.is_drawn, run.angle, run.size) for run in text.runs],
+                "fonts": text.glyph_shapes(),
+                "has_undrawn": bool(undrawn.take_lines(page, text)),
+            }
+            if not text.runs:
                 return facts | {"preview": [0, 0]}, b""
             whole = page.render(scale / _PREVIEW_REDUCTION, grayscale=True)
             text.hide()
             rest = page.render(scale / _PREVIEW_REDUCTION, grayscale=True)
             facts["preview"] = [whole.height, whole.width]
-            return facts, bytes(whole.buffer) + bytes(rest.buffer)
+            return facts, b"".join([whole.buffer, rest.buffer, columns])
 
     @contextmanager
     def _page(self, index: int, max_pixels: float) -> Iterator[tuple[Any, PageText, float]]:
@@ -92,7 +99,7 @@ def _scale(page: Any, text: Any) -> float:
             own = math.sqrt(math.prod(image.get_px_size()) / area)
             wanted = max(wanted, own) if 72 * own > _MAX_SCAN_DPI else wanted
     count = text.count_chars()
-    boxes = (text.get_charbox(index, loose=True) for index in range(0, count, 1 + count // 200))
+    boxes = (text.get_charbox(index, loose=True) for index in range(0, count, 1 + count // 50))
     sizes = [max(right - left, top - bottom) for left, bottom, right, top in boxes if top > bottom]
     if sizes and median(sizes) < _MIN_TEXT_POINTS:
         wanted = math.inf

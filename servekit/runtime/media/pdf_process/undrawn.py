@@ -4,6 +4,7 @@ import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 from pypdfium2 import raw as pdfium
@@ -43,13 +44,13 @@ def restoring_annotations(page: Any) -> Iterator[None]:
 
 def _undrawn_content(page: Any, text: PageText) -> list[Undrawn]:
     """Return the lines with a character that no installed font has, and erase them."""
-    runs = (each.run for each in text.characters if text.lacks_glyph(each))
-    lacking = {address(run.handle): run.handle for run in runs if run}
+    runs = (text.runs[number] for number in compress(text.run_numbers, text.lacks_glyph))
+    lacking = {address(run.handle): run.handle for run in runs}
     if not lacking:
         return []
     lines: list[Undrawn] = []
     unmapped, continues = set(), False
-    for index, character, run, is_mapped in text.characters:
+    for index, (character, run) in enumerate(text.characters()):
         if character == " " and continues:
             lines[-1].text += " "
         elif not run or address(run.handle) not in lacking or character.isspace():
@@ -60,7 +61,7 @@ def _undrawn_content(page: Any, text: PageText) -> list[Undrawn]:
                 lines.append(Undrawn("", rect, run.handle))
             lines[-1].text += character
             lines[-1].rect, continues = _union(lines[-1].rect, rect), True
-            if not is_mapped:
+            if text.is_unmapped[index]:
                 unmapped.add(len(lines) - 1)
 
     order, covers = _drawing_order(page)
