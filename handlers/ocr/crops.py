@@ -30,24 +30,23 @@ def cut(page: Image, box: NDArray, width: int, height: int) -> NDArray:
     return _cut(page, box, width, height, "RGB", cv2.INTER_CUBIC)
 
 
-def cut_grey(page: Image, box: NDArray, width: int, height: int) -> NDArray:
+def cut_grey(page: Image, box: NDArray, width: int, height: int, is_sharp: bool = False) -> NDArray:
     """A quicker cut for finding ink, of shape (height, width)."""
-    return _cut(page, box, width, height, "L", cv2.INTER_LINEAR)
+    return _cut(page, box, width, height, "L", cv2.INTER_CUBIC if is_sharp else cv2.INTER_LINEAR)
 
 
 def _cut(page: Image, box: NDArray, width: int, height: int, mode: str, method: int) -> NDArray:
-    size = np.array(page.size)
-    start = np.clip(np.floor(box.min(axis=0)) - 2, 0, size - 1).astype(int)
-    end = np.clip(np.ceil(box.max(axis=0)) + 2, start + 1, size).astype(int)
+    xs, ys = box.T.tolist()
+    (left, right), (top, bottom) = _span(xs, page.width), _span(ys, page.height)
     # A warp skips pixels, so large text is first shrunk by averaging.
     factor = max(1, int(min(geometry.height(box) / height, geometry.width(box) / width)))
-    part = page.reduce(factor, (*start.tolist(), *end.tolist()))
+    part = page.reduce(factor, (left, top, right, bottom))
     region = np.asarray(part if part.mode == mode else part.convert(mode))
     # Repeating the page's edge would smear a line that has no margin, and make a comma of its dot.
-    overhangs = (box < 0).any() or (box > size).any()
+    overhangs = min(*xs, *ys) < 0 or max(xs) > page.width or max(ys) > page.height
     border = cv2.BORDER_CONSTANT if overhangs else cv2.BORDER_REPLICATE
 
-    corners = (box - start) / factor
+    corners = (box - (left, top)) / factor
     across, down = (corners[1] - corners[0]) / width, (corners[3] - corners[0]) / height
     origin = corners[0] + (across + down) / 2 - 0.5  # OpenCV counts from pixels' centres
     return cv2.warpAffine(
@@ -58,3 +57,9 @@ def _cut(page: Image, box: NDArray, width: int, height: int, mode: str, method: 
         borderMode=border,
         borderValue=edge_colour(region).tolist() if overhangs else (0, 0, 0),
     )
+
+
+def _span(places: list[float], length: int) -> tuple[int, int]:
+    """The pixels of one axis that a warp reads. There is always at least one."""
+    start = min(max(0, math.floor(min(places)) - 2), length - 1)
+    return start, min(max(start + 1, math.ceil(max(places)) + 2), length)

@@ -37,6 +37,12 @@ def contrast_with_paper(grey: NDArray, line_height: float) -> NDArray:
     return contrast
 
 
+def quantile(grey: NDArray, share: float, mask: NDArray | None = None) -> int:
+    """Return the shade that this share of the uint8 pixels don't exceed. Counting beats sorting."""
+    counts = cv2.calcHist([grey], [0], mask, [256], [0, 256]).cumsum(dtype=float)
+    return int(np.searchsorted(counts, share * counts[-1]))
+
+
 def find_marks(contrast: NDArray, threshold: float) -> Marks:
     is_ink = (contrast > max(threshold, _MIN_CONTRAST)).astype(np.uint8)
     _, labels, stats, _ = cv2.connectedComponentsWithStats(is_ink)

@@ -95,14 +95,14 @@ def _unread_spots(
     covered = np.zeros_like(contrast)
     for line in settled:
         cv2.fillConvexPoly(covered, (line.box / factor).round().astype(np.int32), (1,))
-    strongest = np.quantile(contrast[covered > 0], 0.98) if covered.any() else contrast.max()
+    strongest = ink.quantile(contrast, 0.98, covered) if covered.any() else contrast.max()
     marks = ink.find_marks(contrast, 0.4 * float(strongest))
 
     x, y = marks.centres.astype(int).T
     is_small = np.maximum(marks.widths, marks.heights) <= 1.5 * height  # a table's rules are not
     is_free = is_small & (covered[y, x] == 0)
-    free = np.append(False, is_free)[marks.labels].astype(np.uint8)
-    small = np.append(False, is_small)[marks.labels]
+    free = np.append(False, is_free).astype(np.uint8).take(marks.labels)
+    counts_as_small = np.append(False, is_small)
     gap = max(1, round(_GAP * height))
     joined = cv2.dilate(free, np.ones((max(1, gap // 2), gap), np.uint8))
     outlines, _ = cv2.findContours(joined, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
@@ -110,11 +110,11 @@ def _unread_spots(
         left, top, wide, tall = cv2.boundingRect(outline)
         ys, xs = np.nonzero(free[top : top + tall, left : left + wide])
         reach = round(_CLEARANCE * height)
-        around = small[
+        around = marks.labels[
             max(0, top - reach // 4) : top + tall + reach // 4,
             max(0, left - reach) : left + wide + reach,
         ]
-        if len(xs) < 3 or np.count_nonzero(around) > 1.2 * len(xs):
+        if len(xs) < 3 or np.count_nonzero(counts_as_small[around]) > 1.2 * len(xs):
             continue
         points = (np.column_stack([xs + left, ys + top]) + 0.5) @ geometry.rotation(angle)
         start, end = points.min(axis=0) - 0.5, points.max(axis=0) + 0.5

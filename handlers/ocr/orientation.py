@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from statistics import median
 from typing import NamedTuple
 
 from servekit.runtime import Image, NDArray
@@ -13,6 +14,7 @@ from .recognition import Recogniser
 
 _QUARTER = math.pi / 2
 _LONG = 2.0  # a shorter box may hold one character, and then says nothing about its direction
+_FIRST_LINES = 8
 _SAMPLES, _MAX_SAMPLES = 4, 16
 _CLEAR = 0.9
 _SAMPLE_ASPECT = 10
@@ -57,8 +59,8 @@ def _read_direction(
     facing = (geometry.facing(box, angle) for box in boxes)
     along = sorted((b for b in facing if geometry.aspect(b) > 1), key=geometry.aspect, reverse=True)
     # On a level page, the reading that is needed anyway usually settles it.
-    lines = recogniser.skim(page, along[:_SAMPLES]) if _is_level(angle) else []
-    is_upright = bool(lines) and _score(lines) >= SURE
+    lines = recogniser.skim(page, along[:_FIRST_LINES]) if _is_level(angle) else []
+    is_upright = bool(lines) and median(_score([line]) for line in lines) >= SURE
     if not is_upright and _is_upside_down(recogniser, page, along, angle):
         angle, along, lines = angle + math.pi, [geometry.turned(box, 2) for box in along], []
     lines += recogniser.skim(page, along[len(lines) :])

@@ -37,10 +37,10 @@ def proofread(recogniser: Recogniser, page: Image, line: Line) -> Line:
     if not _MIN_ASPECT <= geometry.aspect(line.box) <= _MAX_ASPECT:
         return line
     width = round(crops.natural_width(line.box, _HEIGHT))
-    grey = cv2.cvtColor(crops.cut(page, line.box, width, _HEIGHT), cv2.COLOR_RGB2GRAY)
-    paper = np.median(np.concatenate([grey[0], grey[-1], grey[:, 0], grey[:, -1]]))
-    contrast = np.abs(grey - np.float32(paper))
-    strongest = float(np.quantile(contrast, 0.98))
+    grey = crops.cut_grey(page, line.box, width, _HEIGHT, is_sharp=True)
+    paper = ink.quantile(np.concatenate([grey[0], grey[-1], grey[:, 0], grey[:, -1]]), 0.5)
+    contrast = cv2.absdiff(grey, np.full_like(grey, paper))
+    strongest = ink.quantile(contrast, 0.98)
     marks = ink.find_marks(contrast, 0.5 * strongest)
     is_central = (np.abs(marks.centres[:, 1] / _HEIGHT - 0.5) < 0.25) & (marks.heights < _HEIGHT)
     letters = marks.bounds[is_central & (marks.heights >= 0.2 * _HEIGHT)]  # no rules or leaders
@@ -49,7 +49,8 @@ def proofread(recogniser: Recogniser, page: Image, line: Line) -> Line:
         return replace(line, is_incomplete=True)
     middle = contrast[_HEIGHT // 4 : -_HEIGHT // 4]
     is_inked = middle.max(axis=0) > 0.35 * strongest
-    is_inked |= np.append(False, is_central)[marks.labels].any(axis=0)  # the arms of a T
+    for left, _, right, _ in marks.bounds[is_central].tolist():  # the arms of a T
+        is_inked[left:right] = True
     gaps = _unspaced_gaps(line, is_inked)
     spaces = [
         Place(" ", (a.x + b.x) / 2) for a, b in gaps if _is_space(recogniser, page, line, a, b)
@@ -60,11 +61,13 @@ def proofread(recogniser: Recogniser, page: Image, line: Line) -> Line:
 def _lacks_letters(line: Line, letters: NDArray, width: int) -> bool:
     """Whether a word's length of ink, or two letters of a clear line, lie where none was read."""
     is_read = np.zeros(len(letters), bool)
-    for character, x, _ in line.places if line.score >= _MIN_SCORE and len(letters) else ():
-        if not character.isspace():
-            reach = _HEIGHT * (_WIDE_REACH if is_wide(character) else _REACH)
-            distances = np.maximum(letters[:, 0] - x * width, x * width - letters[:, 2])
-            is_read |= distances <= max(reach, min(distances.min(), _WIDE_REACH * _HEIGHT))
+    read = [place for place in line.places if not place.character.isspace()]
+    if read and len(letters) and line.score >= _MIN_SCORE:
+        xs = width * np.array([[place.x] for place in read])
+        reach = np.array([[_WIDE_REACH if is_wide(place.character) else _REACH] for place in read])
+        distances = np.maximum(letters[:, 0] - xs, xs - letters[:, 2])  # by character and letter
+        nearest = distances.min(axis=1, keepdims=True).clip(max=_WIDE_REACH * _HEIGHT)
+        is_read = (distances <= np.maximum(_HEIGHT * reach, nearest)).any(axis=0)
     unread = (letters[:, 2] - letters[:, 0])[~is_read] / _HEIGHT
     lacks_two = line.score >= _MIN_CLEAR_SCORE and (unread >= _MIN_UNREAD_LETTER).sum() >= 2
     # Stains read as a few unsure characters, and an unknown script as none or as sure ones.
@@ -89,7 +92,8 @@ def _unspaced_gaps(line: Line, is_inked: NDArray) -> list[tuple[Place, Place]]:
     pairs = [(a, b) for a, b in pairwise(line.places) if (a.character + b.character).isalnum()]
     if len(pairs) < 3 or line.score < _MIN_CLEAR_SCORE:
         return []
-    gaps = [_widest_gap(is_inked, a.x, b.x) for a, b in pairs]
+    columns = is_inked.tobytes()
+    gaps = [_widest_gap(columns, a.x, b.x) for a, b in pairs]
     least = max(_MIN_SPACE * _HEIGHT, 2.5 * median(gaps))
     return [
         (a, b)
@@ -106,6 +110,6 @@ def _is_space(recogniser: Recogniser, page: Image, line: Line, a: Place, b: Plac
     return f"{a.character} {b.character}" in squeezed.text
 
 
-def _widest_gap(is_inked: NDArray, start: float, end: float) -> int:
+def _widest_gap(is_inked: bytes, start: float, end: float) -> int:
     between = is_inked[round(start * len(is_inked)) : round(end * len(is_inked))]
-    return int(np.diff(np.flatnonzero(np.concatenate([[True], between, [True]]))).max()) - 1
+    return max(map(len, between.split(b"\1")))

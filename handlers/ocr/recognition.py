@@ -17,6 +17,7 @@ from .line import SURE, Line, Place
 _MIN_STEPS_PER_CHARACTER = 1.3  # with fewer, some were probably dropped
 _MIN_DIGIT_PITCH = 2.5  # in steps
 _STRETCH = 1.5
+_MAX_PART = 0.6  # of a line; reading more than this saves too little
 _SCORE_SLACK = 0.05
 _LOOSE = 0.9  # a line that scores less may have parts of its neighbours in its box
 _TRIM = 0.125  # of the box's height, from its top and from its foot
@@ -43,9 +44,24 @@ class Recogniser:
         unsure = [line for line in lines if 0 < line.score < _LOOSE and _is_long(line)]
         trimmed = self.skim(page, [geometry.trimmed(line.box, _TRIM) for line in unsure])
         lines = _improved(lines, unsure, trimmed)
-        crowded = [line for line in lines if _is_crowded(line, self._height)]
+        crowded = [line for line in lines if self._may_lack_characters(page, line)]
         stretched = self.skim(page, [line.box for line in crowded], _STRETCH)
         return [self._with_zeros(page, line) for line in _improved(lines, crowded, stretched)]
+
+    def _may_lack_characters(self, page: Image, line: Line) -> bool:
+        """CTC needs a blank step between equal characters, or it reads 4,222 as 4,22."""
+        steps = crops.natural_width(line.box, self._height) / crops.STEP
+        if steps < _MIN_STEPS_PER_CHARACTER * len(line.text):
+            return True
+        if not _has_crowded_digits(line, steps):
+            return False
+        start, end = _span_of_numbers(line)
+        if line.score < SURE or end - start > _MAX_PART:
+            return True
+        # The numbers are a small part of the line, and a stretched reading of them may clear it.
+        (part,) = self.skim(page, [geometry.section(line.box, start, end)], _STRETCH)
+        read = "".join(place.character for place in line.places if start <= place.x <= end)
+        return part.text.replace(" ", "") != read.replace(" ", "")
 
     def _with_zeros(self, page: Image, line: Line) -> Line:
         """Among words, 000000 is read as oooooo. With less around it, it is read as a number."""
@@ -95,11 +111,16 @@ def _is_long(line: Line) -> bool:
     return geometry.aspect(line.box) >= 3
 
 
-def _is_crowded(line: Line, height: int) -> bool:
-    """CTC needs a blank step between equal characters, or it reads 4,222 as 4,22."""
-    steps = crops.natural_width(line.box, height) / crops.STEP
-    if steps < _MIN_STEPS_PER_CHARACTER * len(line.text):
-        return True
+def _span_of_numbers(line: Line) -> tuple[float, float]:
+    """The part of the line that holds all its words with a digit, from a space to a space."""
+    digits = [place.x for place in line.places if place.character.isdigit()]
+    triples = zip(line.places, line.places[1:], line.places[2:], strict=False)
+    cuts = [(before.x + after.x) / 2 for before, each, after in triples if each.character == " "]
+    start = max((x for x in cuts if x < digits[0]), default=0.0)
+    return start, min((x for x in cuts if x > digits[-1]), default=1.0)
+
+
+def _has_crowded_digits(line: Line, steps: float) -> bool:
     pitches = [
         (b.x - a.x) * steps
         for a, b in pairwise(line.places)

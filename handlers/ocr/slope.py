@@ -40,12 +40,12 @@ def _sharpness(page: Image, box: NDArray, angle: float) -> NDArray:
     tall = geometry.height(box)
     long = min(geometry.width(box), _MAX_ASPECT * tall)
     width = max(1, round(_HEIGHT * long / tall))
-    crop = crops.cut(page, geometry.rectangle(box.mean(axis=0), long, tall, angle), width, _HEIGHT)
-    grey = cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY).astype(np.float32)
+    level = geometry.rectangle(box.mean(axis=0), long, tall, angle)
+    grey = crops.cut_grey(page, level, width, _HEIGHT, is_sharp=True).astype(np.float32)
     edges = np.diff(cv2.GaussianBlur(grey, (0, 0), 0.8), axis=0) / (1 + grey.std())
     # A column is shifted in its spectrum. Interpolation would blur every turn but the level one.
-    spectra = np.fft.rfft(edges, 2 * _HEIGHT, axis=0)
-    spectra = np.add.reduceat(spectra, np.arange(0, width, _STRIP), axis=1)
+    strips = np.add.reduceat(edges, np.arange(0, width, _STRIP), axis=1)
+    spectra = np.fft.rfft(strips, 2 * _HEIGHT, axis=0)
     shifted = np.einsum("tfs,fs->tf", _shifts()[..., : spectra.shape[1]], spectra)
     energy: NDArray = (np.abs(shifted) ** 2).sum(axis=1)
     return energy

@@ -56,8 +56,7 @@ def cut_tile(page: Image, x: Axis, y: Axis, left: int, top: int, paper: NDArray)
     y0, y1 = max(top - y.offset, 0), min(top + y.tile - y.offset, y.length)
     box = x0 / x.scale, y0 / y.scale, min(x1 / x.scale, page.width), min(y1 / y.scale, page.height)
     resample = Resampling.BICUBIC if x.scale > 1 else Resampling.BILINEAR
-    tile = np.empty((y.tile, x.tile, 3), np.uint8)
-    tile[:] = paper
+    tile = np.tile(paper.astype(np.uint8), (y.tile, x.tile, 1))
     column, row = x0 + x.offset - left, y0 + y.offset - top
     part = page.resize((x1 - x0, y1 - y0), resample, box, reducing_gap=2)
     tile[row : row + part.height, column : column + part.width] = np.asarray(part)
