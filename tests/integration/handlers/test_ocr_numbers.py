@@ -1,5 +1,7 @@
 """Numbers, signs, dashes and rows: what word F1 hides."""
 
+import re
+
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
@@ -27,6 +29,15 @@ def test_at_most_one_number_in_a_hundred_is_misread(read, fonts):
     pages = list(number_pages(21, seed=0))
     errors = [e for page in pages for e in page.misread(readings_in(read(page.image)))]
     assert len(errors) <= 0.01 * sum(page.count for page in pages), errors
+
+
+def test_runs_of_a_digit_in_condensed_sentences_keep_their_length(read):
+    numbers = ["97777777", "71111", "9888888", "511,111", "8,222,222", "6222222", "2111111"]
+    page, typeface = blank(900, 330), font("LiberationSansNarrow-Regular.ttf", 26)
+    for row, number in enumerate(numbers):
+        line = f"The order was paid with {number} and then sent to the harbour office"
+        ImageDraw.Draw(page).text((26, 26 + 40 * row), line, "black", typeface)
+    assert re.findall(r"\d[\d,]*", read(page.resize((560, 330)))["text"]) == numbers
 
 
 def test_the_sweep_counts_lost_changed_and_invented_numbers(fonts):

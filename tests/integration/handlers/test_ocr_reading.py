@@ -35,6 +35,14 @@ def test_turned_pages_read_as_upright_ones(read, degrees):
     assert abs(np.angle(complex(*across) / expected)) < 0.05
 
 
+def test_an_upright_fax_header_does_not_decide_for_an_upside_down_page(read):
+    header = "Received from the harbour office on Monday morning, page one of one"
+    page = blank(760, 330)
+    page.paste(note(LINES).rotate(180), (0, 90))
+    lines = read(write(page, [header], (10, 10), 18))["text"].splitlines()
+    assert lines == [*LINES, header]
+
+
 def test_boxes_are_in_the_pixels_that_a_viewer_shows(read):
     page, exif = note(LINES), Image.Exif()
     exif[0x0112] = 6
