@@ -35,9 +35,11 @@ class Classifier(ImageHandler):
         scores = activate(logits.reshape(-1), self.activation)
         if len(scores) == 1 and len(self.labels) == 2:  # binary: the score is the second label's
             scores = np.array([1 - scores[0], scores[0]])
-        best = np.argsort(-scores, kind="stable")
         if options.min_score is not None or options.thresholds:
-            best = best[scores[best].astype(float).round(6) >= self.lowest_scores(options)[best]]
+            best = np.flatnonzero(scores.astype(float).round(6) >= self.lowest_scores(options))
+        else:  # a stable sort of every class is slow, and a plain one is not
+            best = np.flatnonzero(scores >= np.sort(scores)[-options.top_k :][0])
+        best = best[np.argsort(-scores[best], kind="stable")]
         predictions: list[dict[str, Any]] = [
             {"label": self.labels[index], "index": index, "score": round(float(scores[index]), 6)}
             for index in best[: options.top_k].tolist()
