@@ -100,7 +100,7 @@ def _runs(words: Sequence[LayerWord]) -> list[Sequence[LayerWord]]:
     is_level = (overlap > shorter / 2) & (shorter > 0)
     is_parallel = np.abs((end - start).imag) <= 0.1 * (end - start).real
     cuts = np.flatnonzero(~(is_level & is_parallel & (gap < _MAX_GAP * height))) + 1
-    return [words[first:last] for first, last in pairwise([0, *cuts.tolist(), len(words)])]
+    return [words[first:last] for first, last in pairwise([0, *map(int, cuts), len(words)])]
 
 
 def _as_line(run: Sequence[LayerWord]) -> Line:
