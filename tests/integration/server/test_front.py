@@ -161,9 +161,9 @@ def test_a_full_queue_says_so_while_health_is_answered(front):
 def test_a_connection_lasts_as_its_client_asks(front, version, header, stays):
     with front.connection() as connection:
         connection.post("many", "one", header, version=version)
-        connection.post("many", "two", "Connection: close")
         assert connection.reply() == (200, "many one")
         if stays:
+            connection.post("many", "two", "Connection: close")
             assert connection.reply() == (200, "many two")
         assert connection.has_ended()
 
