@@ -80,7 +80,7 @@ def test_the_publishers_repositories_are_read_from_the_hubs_cache(project, monke
     assert "SHA-256 is" in project.run("archive", "ocr", expect=1, **project.offline).stderr
     for published, ours in digests.items():
         text = text.replace(published, ours)
-    path.write_text(text)
+    path.write_text(text.replace("precision: auto", "precision: fp32"))
     for name, value in project.offline.items():
         monkeypatch.setattr(f"huggingface_hub.constants.{name}", value)
     project.build("ocr")
