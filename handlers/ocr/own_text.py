@@ -100,7 +100,7 @@ def _runs(words: Sequence[LayerWord]) -> list[Sequence[LayerWord]]:
     is_level = (overlap > shorter / 2) & (shorter > 0)
     is_parallel = np.abs((end - start).imag) <= 0.1 * (end - start).real
     cuts = np.flatnonzero(~(is_level & is_parallel & (gap < _MAX_GAP * height))) + 1
-    return [words[first:last] for first, last in pairwise([0, *map(int, cuts), len(words)])]
+    return [words[first:last] for first, last in pairwise([0, *cuts.tolist(), len(words)])]
 
 
 def _as_line(run: Sequence[LayerWord]) -> Line:
@@ -119,7 +119,7 @@ def _sample(words: Sequence[LayerWord]) -> Line | None:
     """A few neighbouring words, or None if the font has only bullets and the like."""
     run = max(_runs(words), key=lambda run: len({c for word in run for c in word.text}))
     lengths = np.cumsum([len(word.text) for word in run])
-    line = _as_line(run[: np.searchsorted(lengths, _SAMPLE_CHARACTERS) + 1])
+    line = _as_line(run[: int(np.searchsorted(lengths, _SAMPLE_CHARACTERS)) + 1])
     return line if len(line.text) > 2 else None
 
 
