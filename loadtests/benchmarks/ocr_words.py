@@ -6,19 +6,23 @@ The file lists [left, top, right, bottom, word] under the path of each image, re
 """
 
 import json
+import random
 import subprocess
 import sys
 import time
 from collections import Counter
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from loadtests.benchmarks.ocr_readers import read_with_servekit
+from servekit.bench.analysis.stats import paired_ratio
 from servekit.common.loaded_archive import LoadedArchive
 from servekit.common.project import Project
 
+ROUNDS = 8
 Word = tuple[Any, ...]  # left, top, right, bottom and text
 
 
@@ -38,28 +42,40 @@ def count_right(found: list[Word], truths: list[Word]) -> int:
     return sum(any(e[4] == truth[4] and iou(e, truth) >= 0.5 for e in found) for truth in truths)
 
 
-def main(listing: Path) -> None:
+def show_accuracy(model: LoadedArchive, truths_by_path: dict[Path, list[Word]]) -> None:
     totals: dict[str, Counter[str]] = {}
-    seconds = {False: 0.0, True: 0.0}
-    with LoadedArchive(Project().archive_path("ocr"), on_cpu=True) as model:
-        for number, (name, truths) in enumerate(json.loads(listing.read_bytes()).items()):
-            data, replies = (listing.parent / name).read_bytes(), {}
-            read_with_servekit(model, data)  # so that both timings find its shapes compiled
-            for has_words in (number % 2 == 0, number % 2 == 1):
-                began = time.perf_counter()
-                replies[has_words] = read_with_servekit(model, data, words=has_words)
-                seconds[has_words] += time.perf_counter() - began
-            words = (word for line in replies[True]["pages"][0]["lines"] for word in line["words"])
-            ours = [(*np.min(e["box"], 0), *np.max(e["box"], 0), e["text"]) for e in words]
-            totals.setdefault(Path(name).parent.name, Counter()).update(
-                words=len(truths),
-                servekit=count_right(ours, truths),
-                Tesseract=count_right(tesseract_words(listing.parent / name), truths),
-            )
+    for path, truths in truths_by_path.items():
+        lines = read_with_servekit(model, path.read_bytes(), words=True)["pages"][0]["lines"]
+        words = (word for line in lines for word in line["words"])
+        ours = [(*np.min(e["box"], 0), *np.max(e["box"], 0), e["text"]) for e in words]
+        totals.setdefault(path.parent.name, Counter()).update(
+            words=len(truths),
+            servekit=count_right(ours, truths),
+            Tesseract=count_right(tesseract_words(path), truths),
+        )
     for folder, counts in totals.items():
         total = counts.pop("words")
         print(f"{folder}, {total} words:", *(f"{k} {n / total:.1%}" for k, n in counts.items()))
-    print(f"words=true takes {seconds[True] / seconds[False] - 1:+.1%} of {seconds[False]:.0f} s")
+
+
+def show_cost(model: LoadedArchive, images: list[bytes]) -> None:
+    """Each round reads each image with and without words, in random order."""
+    seconds = {False: [0.0] * ROUNDS, True: [0.0] * ROUNDS}
+    for number, image in product(range(ROUNDS), images):
+        read_with_servekit(model, image)  # so that both timings find its shapes compiled
+        for has_words in random.sample(list(seconds), 2):
+            began = time.perf_counter()
+            read_with_servekit(model, image, words=has_words)
+            seconds[has_words][number] += time.perf_counter() - began
+    ratio = paired_ratio(seconds[True], seconds[False])
+    print(f"Time with words=true over time without: {ratio.describe('.3f')}")
+
+
+def main(listing: Path) -> None:
+    truths_by_path = {listing.parent / k: v for k, v in json.loads(listing.read_bytes()).items()}
+    with LoadedArchive(Project().archive_path("ocr"), on_cpu=True) as model:
+        show_accuracy(model, truths_by_path)
+        show_cost(model, [path.read_bytes() for path in truths_by_path])
 
 
 if __name__ == "__main__":
