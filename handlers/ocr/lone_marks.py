@@ -25,6 +25,7 @@ from .tiling import edge_colour
 _LINE_HEIGHT = 32  # pixels; a page of larger print is reduced
 _MAX_PIXELS = 16e6
 _MAX_MARKS = 2000
+_MAX_LONE_ASPECT = 3  # a longer box holds a line
 _MAX_PAPER_NOISE = 20  # of 255
 _SLOPE_ERROR = 0.01  # a few short words give the rows' slope no more exactly
 
@@ -71,11 +72,13 @@ def _is_sure_character(line: Line) -> bool:
 
 
 def _is_shape_in_photo(page: Image, line: Line) -> bool:
-    return len(line.text) == 1 and line.score < SURE and not _is_on_clear_paper(page, line.box)
+    """A long box with one character is no shape: it may be a line that needs a warning."""
+    is_lone = len(line.text) == 1 and geometry.aspect(line.box) <= _MAX_LONE_ASPECT
+    return is_lone and line.score < SURE and not _is_on_clear_paper(page, line.box)
 
 
 def _is_line_shaped(box: NDArray, height: float) -> bool:
-    return geometry.aspect(box) > 3 and geometry.height(box) > height / 2
+    return geometry.aspect(box) > _MAX_LONE_ASPECT and geometry.height(box) > height / 2
 
 
 def _is_on_clear_paper(page: Image, box: NDArray) -> bool:

@@ -36,6 +36,14 @@ def test_a_line_in_another_script_gets_a_warning_with_its_box(read, line):
     assert all(80 < np.mean(box, axis=0)[1] < 115 for box in warning["boxes"])
 
 
+@pytest.mark.parametrize("size", range(22, 42, 2))
+def test_a_line_of_which_one_mark_is_read_gets_the_warning(read, size):
+    for line in ("Hello, жёлтые щуки", "сумма. от количество", "товар. утром паром"):
+        page = blank(520, 90)
+        ImageDraw.Draw(page).text((20, 25), line, "black", font("DejaVuSans.ttf", size))
+        assert [each["type"] for each in read(page)["pages"][0]["warnings"]] == ["UnreadText"]
+
+
 def test_a_region_in_another_script_gets_the_warning_too(read):
     (page,) = read(page_with("Паром отходит"), regions=[[20, 76, 260, 116]])["pages"]
     assert page["warnings"][0]["boxes"] == [page["lines"][0]["box"]]
