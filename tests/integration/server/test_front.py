@@ -125,6 +125,7 @@ def test_work_that_nobody_waits_for_never_reaches_a_worker(front):
             with front.connection() as connection:
                 connection.post("single", "departed")
                 connection.leave()
+        wait_for(lambda: front.status("single").queued == 0)
         late = front.ask("single", "late", headers={"X-Deadline-Ms": "50"})
         assert (late.status_code, late.json()["type"]) == (504, "DeadlineExceeded")
         patient = pool.submit(front.ask, "single", "patient", headers={"X-Deadline-Ms": "60000"})
@@ -136,6 +137,13 @@ def test_work_that_nobody_waits_for_never_reaches_a_worker(front):
 
 
 def test_a_full_queue_says_so_while_health_is_answered(front):
+    def counts():
+        return (
+            front.metric("servekit_refusals_total", model_name="single", reason="queue_full"),
+            front.metric("servekit_request_seconds_count", model_name="single", status="503"),
+        )
+
+    refusals, replies = counts()  # another test's burst may have filled the queue
     with held(front, "single") as pool:
         queued = [pool.submit(front.ask, "single") for _ in range(3)]
         wait_for(lambda: front.metric("servekit_queue_depth", model_name="single") == 3)
@@ -146,8 +154,7 @@ def test_a_full_queue_says_so_while_health_is_answered(front):
         assert front.http.get("/v2/models/single/ready").json()["ready"]
         front.folder.call("status", "--ready")
     assert [each.result().status_code for each in queued] == [200] * 3
-    assert front.metric("servekit_refusals_total", model_name="single", reason="queue_full") == 1
-    assert front.metric("servekit_request_seconds_count", model_name="single", status="503") == 1
+    assert counts() == (refusals + 1, replies + 1)
 
 
 @pytest.mark.parametrize(
