@@ -72,7 +72,10 @@ def _is_sure_character(line: Line) -> bool:
 
 
 def _is_shape_in_photo(page: Image, line: Line) -> bool:
-    """A long box with one character is no shape: it may be a line that needs a warning."""
+    """Whether a one-character reading is probably a shape in a photo, and not text.
+
+    A long box is kept, as it may be a line in an unknown script, which needs its warning.
+    """
     is_lone = len(line.text) == 1 and geometry.aspect(line.box) <= _MAX_LONE_ASPECT
     return is_lone and line.score < SURE and not _is_on_clear_paper(page, line.box)
 

@@ -11,7 +11,6 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -58,15 +57,16 @@ def show_accuracy(model: LoadedArchive, truths_by_path: dict[Path, list[Word]]) 
         print(f"{folder}, {total} words:", *(f"{k} {n / total:.1%}" for k, n in counts.items()))
 
 
-def show_cost(model: LoadedArchive, images: list[bytes]) -> None:
-    """Each round reads each image with and without words, in random order."""
+def show_time_ratio(model: LoadedArchive, images: list[bytes]) -> None:
+    """Time each image with and without words, in random order, once for each round."""
     seconds = {False: [0.0] * ROUNDS, True: [0.0] * ROUNDS}
-    for number, image in product(range(ROUNDS), images):
-        read_with_servekit(model, image)  # so that both timings find its shapes compiled
-        for has_words in random.sample(list(seconds), 2):
-            began = time.perf_counter()
-            read_with_servekit(model, image, words=has_words)
-            seconds[has_words][number] += time.perf_counter() - began
+    for image in images:
+        read_with_servekit(model, image)  # so that every timing finds its shapes compiled
+        for round_number in range(ROUNDS):
+            for has_words in random.sample(list(seconds), 2):
+                began = time.perf_counter()
+                read_with_servekit(model, image, words=has_words)
+                seconds[has_words][round_number] += time.perf_counter() - began
     ratio = paired_ratio(seconds[True], seconds[False])
     print(f"Time with words=true over time without: {ratio.describe('.3f')}")
 
@@ -75,7 +75,7 @@ def main(listing: Path) -> None:
     truths_by_path = {listing.parent / k: v for k, v in json.loads(listing.read_bytes()).items()}
     with LoadedArchive(Project().archive_path("ocr"), on_cpu=True) as model:
         show_accuracy(model, truths_by_path)
-        show_cost(model, [path.read_bytes() for path in truths_by_path])
+        show_time_ratio(model, [path.read_bytes() for path in truths_by_path])
 
 
 if __name__ == "__main__":
