@@ -1,16 +1,19 @@
-"""Release 0.1 (commit a6172f1) keeps working: its public surface, and the files that it stored.
+"""Each release keeps working: its public surface, and the files that it stored.
 
-That commit's code wrote everything in tests/saved/release-0.1/. Never edit those files to make a
-test pass: later releases may add to the surface, and never remove from it.
+A folder here is named for a released commit, whose code wrote everything in it. Never edit those
+files to make a test pass: later releases may add to the surface, and never remove from it.
 """
 
+import base64
 import json
 import re
 import zipfile
+from pathlib import Path
 
-from tests.support import COLOURS, ROOT, colour_network, plain, save_pt2
+from tests.support import COLOURS, colour_network, plain, save_pt2
 
-SAVED = ROOT / "tests/saved/release-0.1"
+SAVED = Path(__file__).parent
+RELEASES = ("a6172f1", "d47c48c")
 
 
 def saved_json(name):
@@ -18,22 +21,23 @@ def saved_json(name):
 
 
 def read_bundle(name):
-    """The text files in a bundle, by path. Each follows a line `==> PATH <==`."""
-    text = (SAVED / name).read_text(encoding="utf-8")
-    _, *parts = re.split(r"\n==> (\S+) <==\n", text)
-    return dict(zip(parts[::2], parts[1::2], strict=True))
+    """The files in a bundle, by path. Each follows a line `==> PATH <==`, as text or as base64."""
+    _, *parts = re.split(r"\n==> (\S+) <==\n", (SAVED / name).read_text(encoding="utf-8"))
+    return {
+        path.removesuffix(".base64"): base64.b64decode(text) if path.endswith(".base64") else text
+        for path, text in zip(parts[::2], parts[1::2], strict=True)
+    }
 
 
 def unpack(name, folder):
-    for path, text in read_bundle(name).items():
-        folder.write(path, text)
+    for path, content in read_bundle(name).items():
+        folder.write(path, content)
 
 
-def write_archive(path, *changes):
-    """Zip the recorded archive of `colours`, with any bundles of changed files laid over it.
-    Its two binary files, the network and the example, are made anew."""
+def write_archive(path, *bundles):
+    """Zip bundles, each laid over the one before. The colours' network is made anew."""
     files = {"example": plain("red")}
-    for bundle in ("archive.txt", *changes):
+    for bundle in bundles:
         files |= read_bundle(bundle)
     path.parent.mkdir(parents=True, exist_ok=True)
     network = path.with_suffix(".pt2")
@@ -65,5 +69,5 @@ def key_paths(value, prefix=""):
 
 
 def missing_keys(name, value):
-    """The keys that release 0.1 had in this kind of JSON, and that `value` lacks."""
-    return sorted(set(saved_json("json-keys.json")[name]) - key_paths(value))
+    """The keys that a6172f1 had in this kind of JSON, and that `value` lacks."""
+    return sorted(set(saved_json("a6172f1/json-keys.json")[name]) - key_paths(value))

@@ -1,7 +1,7 @@
-"""Every command, flag, key, make target and Python name of release 0.1 is still there.
+"""Every command, flag, key, make target and Python name of each release is still there.
 
 Each function in SURFACES lists facts about the code. The recorded facts are what the same function
-listed for release 0.1.
+listed for that release.
 """
 
 import importlib
@@ -18,8 +18,9 @@ from servekit.bench.load.replies import reply_kinds
 from servekit.cli.main import app
 from servekit.common.stores import Store
 from servekit.packaging.spec.schema import ModelSpec
+from servekit.planning.result import FleetPlan
 from servekit.tuning.outcome import Outcome
-from tests.released import read_bundle
+from tests.released import RELEASES, read_bundle
 from tests.support import ROOT
 
 # Users write or call these constructors. servekit itself makes the handlers and the networks.
@@ -59,22 +60,23 @@ def option_facts(option, context):
 def schema_facts(model, name, with_defaults=False):
     whole = model.model_json_schema()
 
-    def walk(node, path):
-        if "$ref" in node:
-            yield from walk(whole["$defs"][node["$ref"].rpartition("/")[2]], path)
+    def walk(node, path, within=()):
+        if (reference := node.get("$ref")) and reference not in within:  # a type may hold itself
+            definition = whole["$defs"][reference.rpartition("/")[2]]
+            yield from walk(definition, path, (*within, reference))
         for choice in node.get("enum", [node["const"]] if "const" in node else []):
             yield f"{path} may be {choice}"
         for each in node.get("anyOf", []):
-            yield from walk(each, path)
+            yield from walk(each, path, within)
         inner = [node.get("items"), node.get("additionalProperties")]
         for each in [*inner, *node.get("patternProperties", {}).values()]:
             if isinstance(each, dict):
-                yield from walk(each, f"{path}[]")
+                yield from walk(each, f"{path}[]", within)
         for key, each in node.get("properties", {}).items():
             yield f"{path}.{key}"
             if with_defaults and "default" in each and not isinstance(each["default"], dict):
                 yield f"{path}.{key} defaults to {each['default']}"
-            yield from walk(each, f"{path}.{key}")
+            yield from walk(each, f"{path}.{key}", within)
 
     return walk(whole, name)
 
@@ -85,7 +87,8 @@ def yaml_facts():
 
 
 def saved_json_facts():
-    for name, model in {"result": Result, "tune": Outcome, "comparison": Comparison}.items():
+    models = {"result": Result, "tune": Outcome, "comparison": Comparison, "plan": FleetPlan}
+    for name, model in models.items():
         yield from schema_facts(model, name)
     # Each task adds a kind of reply, so the schema lists none.
     yield from (f"result.targets[].reply may be {kind}" for kind in reply_kinds())
@@ -159,14 +162,18 @@ SURFACES = {
 }
 
 
+@pytest.mark.parametrize("release", RELEASES)
 @pytest.mark.parametrize("surface", SURFACES)
-def test_nothing_was_removed_or_changed(surface):
-    recorded = set(read_bundle("surface.txt")[surface].splitlines())
+def test_nothing_was_removed_or_changed(release, surface):
+    recorded = set(read_bundle(f"{release}/surface.txt")[surface].splitlines())
     assert recorded
     assert sorted(recorded - set(SURFACES[surface]())) == []
 
 
-@pytest.mark.parametrize("model", ["ocr", "resnet18", "resnet50", "resnet152"])
-def test_the_shipped_model_files_are_still_valid(model):
-    keys = yaml.safe_load(read_bundle("project.txt")[f"models/{model}.yaml"])
-    assert ModelSpec.model_validate(keys).model_dump(by_alias=True, exclude_unset=True) == keys
+@pytest.mark.parametrize("release", RELEASES)
+def test_the_shipped_model_files_are_still_valid(release):
+    files = read_bundle(f"{release}/project.txt")
+    models = [yaml.safe_load(text) for path, text in files.items() if path.startswith("models/")]
+    assert len(models) >= 4
+    for keys in models:
+        assert ModelSpec.model_validate(keys).model_dump(by_alias=True, exclude_unset=True) == keys

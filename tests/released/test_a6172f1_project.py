@@ -1,7 +1,7 @@
-"""A project as release 0.1's `servekit init` wrote it, built and served by today's code.
+"""A project as commit a6172f1's `servekit init` wrote it, built and served by today's code.
 
 One server has two models: `tiny`, built now from the recorded handler, and `colours`, which
-release 0.1 built and deployed.
+commit a6172f1 built and deployed.
 """
 
 import base64
@@ -34,7 +34,7 @@ LOCUST = (
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     project = Folder(tmp_path_factory.mktemp("released"))
-    unpack("project.txt", project)
+    unpack("a6172f1/project.txt", project)
     # The samples are binary, so they are not recorded.
     (project.root / "samples").symlink_to(
         Folder.create(tmp_path_factory.mktemp("samples")).root / "samples"
@@ -49,11 +49,13 @@ def project(tmp_path_factory):
 @pytest.fixture(scope="module")
 def port(project):
     """The port of a server that starts from the recorded deploy history."""
-    project.write(".servekit/deployed/history.json", (SAVED / "history.json").read_bytes())
-    first, second = (project.root / ".servekit/deployed" / n for n in saved_json("deployed.json"))
-    write_archive(first)
-    write_archive(second, "archive-second-version.txt")
-    write_archive(project.root / "model_store/colours.mar")
+    project.write(".servekit/deployed/history.json", (SAVED / "a6172f1/history.json").read_bytes())
+    first, second = (
+        project.root / ".servekit/deployed" / n for n in saved_json("a6172f1/deployed.json")
+    )
+    write_archive(first, "a6172f1/archive.txt")
+    write_archive(second, "a6172f1/archive.txt", "a6172f1/archive-second-version.txt")
+    write_archive(project.root / "model_store/colours.mar", "a6172f1/archive.txt")
     port = free_port()
     try:
         project.shell(f"make serve PORT={port} MODELS='--allow-deploy tiny colours'")
@@ -87,7 +89,7 @@ def replies_of(model, port):
 
 
 def with_todays_handler(archive, handler, path):
-    """A copy of an archive with the handler that `servekit init` writes today."""
+    """A copy of an archive with today's built-in handler."""
     files = sorted(handler.rglob("*.py")) if handler.is_dir() else []
     with zipfile.ZipFile(archive) as old, zipfile.ZipFile(path, "w") as new:
         for name in old.namelist():
@@ -105,7 +107,7 @@ def test_replies_keep_their_keys_and_answers(port, model):
     replies = replies_of(model, port)
     missing = {name: missing_keys(name, reply) for name, reply in replies.items()}
     assert missing == {name: [] for name in replies}
-    recorded = saved_json("red-reply.json")["predictions"]
+    recorded = saved_json("a6172f1/red-reply.json")["predictions"]
     assert replies["prediction"]["predictions"] == [pytest.approx(e, abs=1e-5) for e in recorded]
     assert (replies["error"]["code"], replies["error"]["type"]) == (415, "UnsupportedImage")
 
@@ -137,7 +139,7 @@ def test_the_deployed_version_is_served_and_rolls_back(project, port):
         url = f"http://127.0.0.1:{port + 1}/models/colours"
         return httpx.get(url, trust_env=False).json()[0]["modelVersion"]
 
-    first, second = saved_json("history.json")["models"]["colours"]["versions"]
+    first, second = saved_json("a6172f1/history.json")["models"]["colours"]["versions"]
     assert served_version() == second["version"]
     project.run("rollback", "colours")
     assert served_version() == first["version"]

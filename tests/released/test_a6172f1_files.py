@@ -1,4 +1,4 @@
-"""What release 0.1 stored still opens, with no server. test_project.py serves its archive."""
+"""What commit a6172f1 stored still opens, with no server. The project's tests serve its archive."""
 
 import hashlib
 import json
@@ -26,13 +26,13 @@ from tests.support import COLOURS, Folder, plain
 
 @pytest.fixture(scope="module")
 def archive(tmp_path_factory):
-    return write_archive(tmp_path_factory.mktemp("archive") / "colours.mar")
+    return write_archive(tmp_path_factory.mktemp("archive") / "colours.mar", "a6172f1/archive.txt")
 
 
 @pytest.fixture
 def project(tmp_path, archive):
     project = Folder(tmp_path)
-    unpack("project.txt", project)
+    unpack("a6172f1/project.txt", project)
     project.write("model_store/colours.mar", archive.read_bytes())
     write_photos(project)
     yield project
@@ -40,8 +40,8 @@ def project(tmp_path, archive):
 
 
 def test_load_gives_the_answers_that_the_archive_gave(archive):
-    record = json.loads(read_bundle("archive.txt")["servekit.json"])
-    recorded = saved_json("red-reply.json")["predictions"]
+    record = json.loads(read_bundle("a6172f1/archive.txt")["servekit.json"])
+    recorded = saved_json("a6172f1/red-reply.json")["predictions"]
     with servekit.load(archive) as model:
         assert (model.name, model.version) == ("colours", record["version"])
         answers = model.predict(plain("red"))["predictions"]
@@ -57,7 +57,7 @@ def test_evaluate_scores_the_archive_as_a_classifier(project):
 
 
 def test_a_half_done_batch_is_resumed(project):
-    unpack("batch.txt", project)
+    unpack("a6172f1/batch.txt", project)
     before = (project.root / "out.jsonl").read_text()
     arguments = ("--out", "out.jsonl", "-o", "top_k=2", "--workers", 1)
     project.write("also-broken.png", "not an image")
@@ -76,7 +76,7 @@ def test_a_half_done_batch_is_resumed(project):
 
 
 def test_compare_reads_two_results(project):
-    shutil.copy(SAVED / "result.json", project.root)
+    shutil.copy(SAVED / "a6172f1/result.json", project.root)
     project.run("compare", "result.json", "result.json", "--out", "out")
     comparison = json.loads((project.root / "out/comparison.json").read_text())
     assert comparison["speed_ratio"]["value"] == pytest.approx(1)
@@ -84,7 +84,7 @@ def test_compare_reads_two_results(project):
 
 
 def tuner_state_name(version, machine):
-    """Release 0.1 named the state by a digest of the archive, its settings and the machine."""
+    """Commit a6172f1 named the state by a digest of the archive, its settings and the machine."""
     cores = "1 core" if machine.cores == 1 else f"{machine.cores} cores"
     hardware = " and ".join([f"{cores} of {machine.cpu}", *machine.gpus])
     facts = [version, "1 worker x 1 thread, batch 1", hardware, [None, None], None]
@@ -92,8 +92,8 @@ def tuner_state_name(version, machine):
 
 
 def test_an_interrupted_tuning_is_resumed(project):
-    version = json.loads(read_bundle("archive.txt")["servekit.json"])["version"]
-    state = saved_json("tuner-state.json")
+    version = json.loads(read_bundle("a6172f1/archive.txt")["servekit.json"])["version"]
+    state = saved_json("a6172f1/tuner-state.json")
     name = tuner_state_name(version, this_machine())
     project.write(f".servekit/tune/colours/{name}", json.dumps(state))
     # The recorded trials have used up this budget, so the tuner stops before it starts a server.
@@ -103,7 +103,7 @@ def test_an_interrupted_tuning_is_resumed(project):
 
 
 def test_tune_json_opens_with_every_key():
-    stored = saved_json("tune.json")
+    stored = saved_json("a6172f1/tune.json")
     opened = Outcome.model_validate(stored).model_dump(mode="json")
     assert sorted(key_paths(stored) - key_paths(opened)) == []
     assert (opened["verdict"], opened["settings"]) == (stored["verdict"], stored["settings"])
