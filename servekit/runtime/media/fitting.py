@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from servekit.runtime.media.resampling import Size, resample
+from servekit.runtime.media.resampling import Reduction, Size, resample
 from servekit.runtime.record import Crop, Interpolation, Preprocess, Rounding
 from servekit.runtime.types import NDArray
 
@@ -14,7 +14,7 @@ _MAX_SIDE_TO_MAP = 2**20  # a very thin image grows to any length as its shorter
 
 def center_crop(image: Image.Image, size: int) -> NDArray:
     """Resize the image's largest central square to uint8 pixels of shape (size, size, 3)."""
-    resized = _by_shorter_side(image.size, size, (size, size))
+    resized = _by_shorter_side(Reduction.of(image).full_size, size, (size, size))
     return _crop(image, resized, _centre(resized, (size, size), None), "bicubic")
 
 
@@ -23,10 +23,10 @@ def fit(image: Image.Image, recipe: Preprocess) -> NDArray:
     size = (recipe.width, recipe.height)
     if recipe.channels == "grey":
         image = image.convert("L")  # before resizing, as a data set's loader does
-    resized, window = plan(image.size, recipe)
+    resized, window = plan(Reduction.of(image).full_size, recipe)
     if recipe.picks_pixels:
         pixels = _pick_nearest(image, resized, window, recipe.rounding)
-    elif recipe.resize == "stretch":
+    elif recipe.resize == "stretch" and Reduction.of(image).scale == 1:
         pixels = np.asarray(image.resize(size, Image.Resampling[recipe.interpolation.upper()]))
     else:
         pixels = _crop(image, resized, window, recipe.interpolation)
@@ -116,7 +116,8 @@ def _pick_nearest(
 def _crop(
     image: Image.Image, resized: Size, window: Window, interpolation: Interpolation
 ) -> NDArray:
-    (full_width, full_height), (x, y, width, height) = resized, window
-    left, right = (edge * image.width / full_width for edge in (x, x + width))
-    top, bottom = (edge * image.height / full_height for edge in (y, y + height))
-    return resample(image, (left, top, right, bottom), (width, height), interpolation)
+    reduction, (x, y, width, height) = Reduction.of(image), window
+    left, right = (edge * reduction.full_size[0] / resized[0] for edge in (x, x + width))
+    top, bottom = (edge * reduction.full_size[1] / resized[1] for edge in (y, y + height))
+    box = reduction.locate((left, top, right, bottom))
+    return resample(image, box, (width, height), interpolation)

@@ -1,6 +1,7 @@
 """Resamples a part of an image with Pillow's filters, by SIMD code where that is faster."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -21,6 +22,35 @@ _FILTER_RADIUS = 2  # of the wider filter, in pixels of the coarser image
 # Past these limits, copying the image costs more time or memory than SIMD saves.
 _MAX_PIXELS_FOR_SIMD = 2**22
 _MAX_ASPECT_FOR_SIMD = 3
+
+
+class Reduction(NamedTuple):
+    """Where the whole picture lies in an image that was decoded at a smaller scale.
+
+    A crop that was planned from the image's own rounded size would be up to a pixel off, and that
+    moves a network's scores more than the smaller scale does.
+    """
+
+    size: Size
+    full_size: Size
+    scale: float = 1
+    origin: tuple[float, float] = (0, 0)
+
+    @classmethod
+    def of(cls, image: Image.Image) -> "Reduction":
+        attached: Reduction | None = image.info.get("reduction")  # which a cropped copy inherits
+        return attached if attached and attached.size == image.size else cls(image.size, image.size)
+
+    def attach_to(self, image: Image.Image) -> None:
+        image.info["reduction"] = self
+
+    def locate(self, box: Box) -> Box:
+        """Convert a box from the full picture's pixels to the reduced image's."""
+        left, top, right, bottom = (
+            min(start + edge * self.scale, length)
+            for start, edge, length in zip(self.origin * 2, box, self.size * 2, strict=True)
+        )
+        return left, top, right, bottom
 
 
 def resample(image: Image.Image, box: Box, size: Size, interpolation: Interpolation) -> NDArray:

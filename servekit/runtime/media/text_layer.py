@@ -21,6 +21,9 @@ class LayerWord(NamedTuple):
     is_shown: bool
     is_partly_shown: bool
     is_invisible: bool  # by design, as the words of an earlier OCR are
+    size: float  # the font's, in pixels
+    is_bold: bool
+    widths: list[int]  # of each character's ink, in thousandths of the size
 
 
 class TextLayer:
@@ -55,5 +58,5 @@ class TextLayer:
             off_page = max(wide, tall) - len(inked)
             is_shown = word.is_drawn and not word.lacks_glyph and bool(blanks)
             is_partial = is_shown and max(*blanks, last + off_page) > _MAX_BLANK * height + 1
-            words.append(LayerWord(*word[:5], is_shown, is_partial, not word.is_drawn))
+            words.append(LayerWord(*word[:5], is_shown, is_partial, not word.is_drawn, *word[7:]))
         return words

@@ -14,10 +14,10 @@ _BYTES_A_PIXEL = {"1": 1, "L": 1, "P": 1, "I;16": 2}  # Pillow stores all other 
 
 
 def tiles_of(image: Image.Image) -> Tiles:
-    return ((box, image.crop(box)) for box in _boxes(*image.size))
+    return ((box, image.crop(box)) for box in tile_boxes(*image.size))
 
 
-def _boxes(width: int, height: int) -> Iterator[Box]:
+def tile_boxes(width: int, height: int) -> Iterator[Box]:
     """Yield tiles in memory order: runs of whole rows, or pieces of one very long row."""
     rows = max(1, _TILE_PIXELS // width)
     for top in range(0, height, rows):
@@ -45,7 +45,7 @@ class Canvas:
         """Close the image now, and free each of its tiles as it is taken."""
         pattern = self._image.crop((0, 0, 1, 1))  # has the palette and the transparent colour
         self._image.close()  # frees Pillow's table of rows, which in a thin image is the most
-        return ((box, self._take(box, pattern)) for box in _boxes(*self._image.size))
+        return ((box, self._take(box, pattern)) for box in tile_boxes(*self._image.size))
 
     def _take(self, box: Box, pattern: Image.Image) -> Image.Image:
         left, top, right, bottom = box

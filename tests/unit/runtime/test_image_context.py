@@ -9,7 +9,6 @@ from PIL import ExifTags, Image
 
 from servekit.runtime import ImageHandler
 from servekit.runtime.clock import Clock
-from servekit.runtime.loader import oldest_format
 from servekit.runtime.request import Request
 from tests.support import encoded, plain
 from tests.unit.runtime import pipeline_of
@@ -33,10 +32,10 @@ def photo(size, box, file_format, is_sideways=False):
 def test_a_detector_gives_boxes_in_each_images_own_pixels_in_one_batch(monkeypatch):
     cases = [
         # The size, the box, the format, whether it is stored sideways, and the decode scale.
-        ((1001, 1603), (100, 900, 500, 1500), "JPEG", True, 1 / 8),
+        ((3201, 3603), (100, 900, 500, 1500), "JPEG", True, 1 / 8),
         ((300, 120), (200, 10, 290, 60), "PNG", False, 1),
-        ((640, 480), (40, 40, 200, 300), "JPEG", False, 1 / 4),
-        ((801, 803), (400, 100, 700, 300), "JPEG", True, 1 / 8),  # square once it is reduced
+        ((1740, 1660), (40, 40, 200, 300), "JPEG", False, 1 / 4),
+        ((3201, 3203), (400, 100, 700, 300), "JPEG", True, 1 / 8),  # square once it is reduced
         ((90, 150), (10, 80, 40, 140), "JPEG", True, 1),
         ((200, 300), (20, 200, 80, 280), "TIFF", True, 1),
     ]
@@ -58,10 +57,6 @@ def opaque(method):
     return lambda *args, **kwargs: method(*args, **kwargs)
 
 
-def supplying(method):
-    return wraps(method)(lambda self, output, options: method(self, output, options, "own"))
-
-
 class Base(ImageHandler):
     def preprocess(self, image):
         return np.zeros(1)
@@ -77,10 +72,6 @@ def with_postprocess(method):
     return type("Handler", (Base,), {"postprocess": method})
 
 
-def format_of(handler):
-    return oldest_format(handler, pipeline_of(handler).record)
-
-
 @pytest.mark.parametrize(
     ("method", "reply"),
     [
@@ -88,17 +79,13 @@ def format_of(handler):
         (lambda self, output, options, context="own": context, "own"),
         (lambda self, output, options, *args, **kwargs: [args, kwargs], [[], {}]),
         (lambda self, *context: len(context), 2),
-        (lambda self, output, context: type(context).__name__, "BaseOptions"),
-        (staticmethod(lambda output, context: type(context).__name__), "BaseOptions"),
         (forwarding(Base.postprocess), "base"),
         (opaque(Base.postprocess), "base"),
-        (supplying(lambda self, output, options, context: context), "own"),
     ],
-    ids=range(9),
+    ids=range(6),
 )
 def test_a_hook_that_requires_no_context_is_called_without_one(method, reply):
     assert answers(with_postprocess(method), plain("red")) == [reply]
-    assert format_of(with_postprocess(method)) == 1
 
 
 @pytest.mark.parametrize(
@@ -111,9 +98,8 @@ def test_a_hook_that_requires_no_context_is_called_without_one(method, reply):
     ],
     ids=["positional", "keyword", "static", "decorated"],
 )
-def test_a_hook_that_requires_a_context_gets_it_and_needs_a_newer_format(method):
+def test_a_hook_that_requires_a_context_gets_it(method):
     assert answers(with_postprocess(method), plain("red", (7, 5))) == [[7, 5]]
-    assert format_of(with_postprocess(method)) == 3
 
 
 def test_a_subclass_may_take_the_context_in_one_hook_and_call_super():
@@ -125,4 +111,3 @@ def test_a_subclass_may_take_the_context_in_one_hook_and_call_super():
             return [output[0], super().postprocess(output, *args, **kwargs)]
 
     assert answers(Child, plain("red", (7, 5))) == [[7, "base"]]
-    assert format_of(Child) == 3

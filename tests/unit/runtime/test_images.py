@@ -7,9 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageOps
 
-from servekit.runtime import BadRequest, RequestError, TooLarge, UnsupportedImage
+from servekit.runtime import BadRequest, RequestError, TooLarge, UnsupportedImage, center_crop
 from servekit.runtime.errors import CorruptImage
-from servekit.runtime.media import images, tiles, webp
+from servekit.runtime.media import fitting, images, tiles, webp
+from servekit.runtime.record import Preprocess
 from tests.support import encoded, plain
 
 GRADIENT = Image.merge(
@@ -20,7 +21,7 @@ FILES = {name: encoded(GRADIENT, name) for name in images.FORMATS}
 
 
 def decode(data, min_side=None, megapixels=120):
-    return images.decode(images.open_image(data, megapixels), megapixels, min_side)
+    return images.decode(images.open_image(data, megapixels), megapixels, min_side).image
 
 
 def difference(a, b):
@@ -116,7 +117,7 @@ def test_a_large_images_route_gives_the_same_pixels(monkeypatch, tile_pixels):
     monkeypatch.setattr(
         webp, "decode_into", lambda *a: outcomes.append(decode_into(*a)) or outcomes[-1]
     )
-    monkeypatch.setattr(images, "_CANVAS_PIXELS", 0)
+    monkeypatch.setattr(images, "CANVAS_PIXELS", 0)
     monkeypatch.setattr(tiles, "_TILE_PIXELS", tile_pixels)
     for data, image in expected.items():
         np.testing.assert_array_equal(large := decode(data), image)
@@ -127,8 +128,29 @@ def test_a_large_images_route_gives_the_same_pixels(monkeypatch, tile_pixels):
         decode(FILES["PNG"][:-100])
 
 
-def test_a_large_jpeg_is_decoded_small_but_never_below_what_is_needed():
-    assert decode(plain("red", (2000, 1000), "JPEG"), min_side=235).size == (500, 250)
+@pytest.mark.parametrize(
+    ("height", "decoded"), [(150, 150), (160, 80), (399, 200), (400, 100), (800, 100)]
+)
+def test_a_large_jpeg_is_decoded_small_but_with_a_margin(height, decoded):
+    assert decode(plain("red", (1000, height), "JPEG"), min_side=25).height == decoded
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("resize", [18, "stretch"])
+def test_a_reduced_decode_is_cropped_where_the_full_one_is(orientation, resize):
+    rows, columns = np.indices((361, 505))  # so the last of 46 x 64 pixels are 1/8 in the picture
+    waves = 128 + 60 * np.sin(rows / 25) + 60 * np.sin(columns / 25)
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = orientation
+    data = encoded(Image.fromarray(waves.astype(np.uint8)), "JPEG", exif=exif, quality=98)
+    recipe = Preprocess(
+        height=16, width=16, resize=resize, interpolation="bicubic", mean=(0, 0, 0), std=(1, 1, 1)
+    )
+    reduced, full = decode(data, 11), decode(data)
+    assert sorted(reduced.size) == [46, 64]
+    assert difference(fitting.fit(reduced, recipe), fitting.fit(full, recipe)) < 0.7
+    assert difference(center_crop(reduced, 16), center_crop(full, 16)) < 0.7
+    part = reduced.crop((0, 0, 30, 40))  # a handler's own crop is a whole picture
+    assert difference(center_crop(part, 8), center_crop(Image.fromarray(np.array(part)), 8)) == 0
 
 
 @pytest.mark.parametrize(

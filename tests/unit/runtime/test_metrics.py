@@ -5,7 +5,7 @@ from servekit.runtime.torchserve import metrics
 
 
 def test_a_label_cannot_break_its_line_and_a_wrong_name_is_refused(monkeypatch, capfd):
-    monkeypatch.setattr(metrics._Buffer, "current", None)
+    monkeypatch.setattr(metrics, "_buffer", metrics.WorkerLocal(None))
     metrics.start("m", "1")
     Counter("big_total", ["who"]).add(1e20, who="a,b:c|d\n[PID]1\u2028é")
     metrics.flush()

@@ -45,7 +45,8 @@ class Options(DocumentOptions):
 
 def test_each_option_has_a_schema_that_stands_alone():
     schemas = options_schema(Options, {})
-    assert list(schemas) == list(Options.model_fields)
+    assert schemas.keys() == Options.model_fields.keys()
+    assert list(schemas)[:3] == ["pages", "count", "floor"]  # a handler's own come first
     assert "$defs" not in json.dumps(schemas, allow_nan=False)
     count = {"type": "integer", "minimum": 1, "default": 5, "description": "How many."}
     assert schemas["count"] == count

@@ -1,9 +1,4 @@
-"""Answers requests about the PDF whose path is the one argument.
-
-A request is a line of JSON: a command's name and its arguments. A reply is a line of JSON with the
-`facts` and a count of `bytes`, and then those bytes. For a bad file the program prints a reason and
-exits with BAD_FILE or LOCKED.
-"""
+"""Answers the requests of child_process.py about the PDF whose path is the one argument."""
 
 import json
 import resource
@@ -34,7 +29,7 @@ def main(path: Path) -> None:
 
 
 def _answer(renderer: Any, path: Path, command: str, *arguments: Any) -> tuple[Any, Any]:
-    if command in ("count_pages", "render", "text_layer"):
+    if command in ("count_pages", "size", "render", "text_layer"):
         return getattr(renderer, command)(*arguments)  # type: ignore[no-any-return]
     import pikepdf
 

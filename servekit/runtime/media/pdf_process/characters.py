@@ -2,8 +2,10 @@
 
 import ctypes
 import math
+import re
 import unicodedata
 from array import array
+from collections import deque
 from collections.abc import Iterator
 from functools import cache, cached_property
 from itertools import repeat
@@ -17,6 +19,8 @@ _INVISIBLE = (pdfium.FPDF_TEXTRENDERMODE_INVISIBLE, pdfium.FPDF_TEXTRENDERMODE_C
 _LINE_END_HYPHEN = 2  # PDFium's code for one
 _SPACES = (10, 13, 32)  # PDFium infers most of these, so they belong to no text object
 _UNKNOWN = 0xFFFD
+_BOLD_NAME = re.compile(rb"bold|black|heavy|demi|cmbx|-medi\b", re.IGNORECASE)
+_COPY_OFFSET = 0.15  # in font sizes; overprinted text lies this near its original
 
 
 class Run(NamedTuple):
@@ -28,13 +32,14 @@ class Run(NamedTuple):
     has_own_font: bool
     angle: float  # anticlockwise
     size: float
+    is_bold: bool
 
 
 class PageText:
     """The lists have an item for each of the page's characters, which is a UTF-16 unit."""
 
     def __init__(self, page: Any) -> None:
-        self.source = page.get_textpage()
+        self._page, self.source = page, page.get_textpage()
         self._count = self.source.count_chars()
         self._fonts: dict[int, Any] = {}
         self._count_segments = cache(self._segments_of)
@@ -75,9 +80,19 @@ class PageText:
             yield chr(code), self.runs[number] if number >= 0 else None
 
     def hide(self) -> None:
-        for run in self.runs:
-            if pdfium.FPDFTextObj_GetTextRenderMode(run.handle) < pdfium.FPDF_TEXTRENDERMODE_CLIP:
-                pdfium.FPDFTextObj_SetTextRenderMode(run.handle, _INVISIBLE[0])
+        for handle in [*(run.handle for run in self.runs), *self._copies()]:
+            if pdfium.FPDFTextObj_GetTextRenderMode(handle) < pdfium.FPDF_TEXTRENDERMODE_CLIP:
+                pdfium.FPDFTextObj_SetTextRenderMode(handle, _INVISIBLE[0])
+
+    def _copies(self) -> Iterator[Any]:
+        """The text objects that overprint others for a bold look. PDFium's text leaves some out."""
+        sizes = {address(run.handle): run.size for run in self.runs}
+        recent: deque[tuple[Any, float]] = deque(maxlen=8)
+        for each in self._page.get_objects([pdfium.FPDF_PAGEOBJ_TEXT]):
+            if size := sizes.get(address(each.raw)):
+                recent.append((each, _COPY_OFFSET * size))
+            elif any(math.dist(bounds_of(each), bounds_of(e)) < 2 * most for e, most in recent):
+                yield each.raw
 
     def glyph_shapes(self) -> dict[int, list[tuple[str, int]]]:
         """For each font, its characters with their outlines' lengths. These tell fonts apart."""
@@ -88,7 +103,7 @@ class PageText:
         return shapes
 
     def columns(self) -> bytes:
-        """The characters as columns of doubles, in the order of layer_words.Characters."""
+        """The characters as columns of doubles, which layer_characters.py reads."""
         table = array("d", self.codes + self.run_numbers + self.is_unmapped + self.lacks_glyph)
         for function, count in (
             (pdfium.FPDFText_GetCharBox, 4),
@@ -114,13 +129,17 @@ class PageText:
         font = pdfium.FPDFTextObj_GetFont(handle)
         pdfium.FPDFText_GetMatrix(raw, index, matrix)
         self._fonts[address(font)] = font
+        pdfium.FPDFFont_GetBaseFontName(font, name := ctypes.create_string_buffer(128), len(name))
+        mode = pdfium.FPDFTextObj_GetTextRenderMode(handle)
         return Run(
             handle,
             address(font),
-            is_drawn=pdfium.FPDFTextObj_GetTextRenderMode(handle) not in _INVISIBLE,
+            is_drawn=mode not in _INVISIBLE,
             has_own_font=bool(pdfium.FPDFFont_GetIsEmbedded(font)),
             angle=math.atan2(matrix.b, matrix.a),
             size=pdfium.FPDFText_GetFontSize(raw, index) * math.hypot(matrix.c, matrix.d),
+            is_bold=bool(_BOLD_NAME.search(name.value))
+            or mode == pdfium.FPDF_TEXTRENDERMODE_FILL_STROKE,
         )
 
     def _segments_of(self, font: int, code: int) -> int:

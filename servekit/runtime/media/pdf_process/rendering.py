@@ -35,6 +35,10 @@ class Renderer:
     def count_pages(self) -> tuple[int, bytes]:
         return len(self._document), b""
 
+    def size(self, index: int, max_pixels: float) -> tuple[Any, bytes]:
+        with self._page(index, max_pixels) as (page, _, scale):
+            return [math.ceil(side * scale) for side in page.get_size()], b""
+
     def render(self, index: int, max_pixels: float, without_text: bool) -> tuple[Any, Any]:
         """The page's RGBX pixels, and the lines that no font could draw."""
         with self._page(index, max_pixels) as (page, text, scale):
@@ -56,7 +60,7 @@ class Renderer:
                 "size": size,
                 "origin": origin,
                 "axes": [[(end[n] - origin[n]) / _FAR for n in (0, 1)] for end in ends],
-                "runs": [(run.font, run.is_drawn, run.angle, run.size) for run in text.runs],
+                "runs": [(e.font, e.is_drawn, e.angle, e.size, e.is_bold) for e in text.runs],
                 "fonts": text.glyph_shapes(),
                 "has_undrawn": bool(undrawn.take_lines(page, text)),
             }

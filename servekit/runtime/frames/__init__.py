@@ -1,0 +1,1 @@
+"""Answers a file that has several frames, with any handler that reads images."""
