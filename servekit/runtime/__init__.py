@@ -12,6 +12,7 @@ from servekit.runtime.errors import (
     UnsupportedImage,
 )
 from servekit.runtime.file_reply import FileReply
+from servekit.runtime.frames.merging import Frame
 from servekit.runtime.handlers.context import ImageContext
 from servekit.runtime.handlers.document import DocumentHandler, DocumentOptions
 from servekit.runtime.handlers.image import ImageHandler
@@ -21,6 +22,7 @@ from servekit.runtime.media.documents import Document
 from servekit.runtime.media.fitting import center_crop
 from servekit.runtime.media.text_layer import LayerWord, TextLayer
 from servekit.runtime.protocols.v2.adapters import output
+from servekit.runtime.steps.handler import PipelineHandler, PipelineOptions
 from servekit.runtime.torchserve.metrics import Counter, Gauge, Histogram
 from servekit.runtime.types import NDArray
 
@@ -33,6 +35,7 @@ __all__ = [
     "DocumentHandler",
     "DocumentOptions",
     "FileReply",
+    "Frame",
     "Gauge",
     "HandlerError",
     "Histogram",
@@ -42,6 +45,8 @@ __all__ = [
     "LayerWord",
     "NDArray",
     "Network",
+    "PipelineHandler",
+    "PipelineOptions",
     "RequestError",
     "TensorHandler",
     "TextLayer",

@@ -22,6 +22,9 @@ class Clock:
     def seconds_left(self) -> float:
         return self._deadline - time.monotonic()
 
+    def extend(self, seconds: float) -> None:
+        self._deadline += seconds
+
     def for_another_thread(self) -> "Clock":
         """A clock with the same deadline, whose stages don't count in this one's."""
         other = Clock(self.budget)
@@ -42,8 +45,8 @@ class Clock:
         """Raise OutOfTime if the deadline has passed. Call this before each slow step."""
         if self.seconds_left <= 0:
             raise OutOfTime(
-                f"The work did not finish in {self.budget:.0f} s. Send fewer or smaller images or "
-                "pages in a request, or raise the model's responseTimeout."
+                f"The work did not finish in {self.budget:.0f} s. Send fewer or smaller images, "
+                "pages or frames in a request, or raise the model's responseTimeout."
             )
 
     @contextmanager

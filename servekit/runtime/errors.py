@@ -60,7 +60,7 @@ class HandlerError(RequestError):
 
 
 def quoted_lines(text: str) -> str:
-    """Prefix each line for the log: TorchServe obeys worker output that starts as "[PID]1" does."""
+    """Prefix each line for the log: plain TorchServe obeys output that starts as "[PID]1" does."""
     return "".join(f"\n| {line}" for line in text.splitlines())
 
 

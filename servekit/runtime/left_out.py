@@ -3,13 +3,13 @@
 A server leaves files out only if the archive's runtime has this module, so it keeps its name.
 """
 
-import fcntl
 import os
 import shutil
 import zipfile
 from pathlib import Path
 from typing import Literal
 
+from filelock import lock_descriptor
 from pydantic import BaseModel
 
 from servekit.runtime.record import NETWORKS_DIR
@@ -30,7 +30,7 @@ def restore(path: Path) -> None:
     if network.parent.name != NETWORKS_DIR or not (folder / LIST_FILE).exists():
         return
     with (folder / LIST_FILE).open("rb") as listing:
-        fcntl.flock(listing, fcntl.LOCK_EX)  # several workers may need the same file at once
+        lock_descriptor(listing.fileno())  # several workers may need the same file at once
         for name, checksum in LeftOut.model_validate_json(listing.read()).checksums.items():
             if (folder / name).is_relative_to(path) and not (folder / name).exists():
                 _extract(folder, name, checksum)

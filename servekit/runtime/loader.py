@@ -1,9 +1,5 @@
 """Loads an unpacked archive as a pipeline, in a TorchServe worker or in any other process."""
 
-import importlib.util
-import inspect
-import sys
-import uuid
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -12,14 +8,12 @@ from servekit.runtime.cores import available_cores
 from servekit.runtime.engines import Placement
 from servekit.runtime.engines.gpu import why_not_on_gpu
 from servekit.runtime.engines.network import Network, load_network
-from servekit.runtime.handlers.base import Handler
+from servekit.runtime.engines.shared_layers import load_sharing
+from servekit.runtime.handlers.importing import import_handler
 from servekit.runtime.pipeline import Pipeline
-from servekit.runtime.record import HANDLER_DIR, NETWORKS_DIR, RECORD_FILE, Record, parse_record
+from servekit.runtime.record import NETWORKS_DIR, RECORD_FILE, Record, parse_record
 from servekit.runtime.shared.client import EngineClient, SharedEngine
 from servekit.runtime.sizing import shares_engine, thread_count
-
-# Ends a shared network's description. An archive of release 0.1 shows its sharing in no other way.
-SHARED = ", shared"
 
 
 def read_record(folder: Path) -> Record:
@@ -32,8 +26,11 @@ def threads_for(record: Record, workers: int) -> int:
 
 def load_networks(folder: Path, record: Record, placement: Placement) -> dict[str, Network]:
     """Load the archive's networks into this process."""
+    is_on_cpu = record.device == "cpu" or (record.device == "auto" and placement.gpu is None)
+    sharing = load_sharing(folder, record, placement) if is_on_cpu else {}
     return {
-        name: load_network(folder / NETWORKS_DIR / name, each, record.device, record.gpu, placement)
+        name: sharing.get(name)
+        or load_network(folder / NETWORKS_DIR / name, each, record.device, record.gpu, placement)
         for name, each in record.networks.items()
     }
 
@@ -55,7 +52,7 @@ def networks_for_worker(
             name,
             partial(SharedEngine, client, name),
             record.networks[name],
-            hosted.description + SHARED,
+            f"{hosted.description}, shared",
             cpu_variant=hosted.cpu_variant,
             is_shared=True,
             takes_jpegs=hosted.takes_jpegs,
@@ -64,33 +61,7 @@ def networks_for_worker(
     }
 
 
-def oldest_format(handler: type[Handler], record: Record) -> int:
-    """Return the format to write in an archive, so that a runtime too old for it refuses it."""
-    return max([handler._oldest_format(), *(n.oldest_format for n in record.networks.values())])
-
-
 def assemble(folder: Path, record: Record, networks: Mapping[str, Network]) -> Pipeline:
     handler = import_handler(folder)(folder, record, networks)
     handler.setup()
     return Pipeline(handler, record)
-
-
-def import_handler(folder: Path) -> type[Handler]:
-    """Import the handler under a unique module name, so that two archives' handlers never clash."""
-    name = f"servekit_handler_{uuid.uuid4().hex[:8]}"
-    spec = importlib.util.spec_from_file_location(name, folder / HANDLER_DIR / "__init__.py")
-    assert spec and spec.loader
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-
-    own = {
-        value
-        for value in vars(module).values()
-        if inspect.isclass(value) and issubclass(value, Handler)
-        if value.__module__.startswith(name)
-    }
-    leaves = [each for each in own if not own.intersection(each.__subclasses__())]
-    if len(leaves) != 1:
-        found = ", ".join(sorted(each.__name__ for each in leaves)) or "none"
-        raise TypeError(f"A handler must define one subclass of a handler class; found {found}.")
-    return leaves[0]

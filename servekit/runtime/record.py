@@ -5,13 +5,16 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-# The newest archive format that this runtime reads. An archive states the oldest that describes it.
-FORMAT = 4
-CONTEXT_FORMAT = 3  # the first whose runtime passes an ImageContext to a handler
+from servekit.runtime.steps.spec import Condition, Step
+
+FORMAT = 5  # of the archives that the build writes. This runtime also reads the earlier ones.
 RECORD_FILE = "servekit.json"
+ENTRY_FILE = "servekit_entry.py"  # the module that TorchServe loads
 HANDLER_DIR = "handler"
 FILES_DIR = "files"
 NETWORKS_DIR = "networks"
+MEMBERS_DIR = "members"
+PIXELS = "pixels"
 EXAMPLE_FILE = "example"
 LABELS_FILE = "labels.txt"
 ACTIVATION_FILE = "{}.activation.txt"  # named for its network, as Handler.file goes by name
@@ -40,6 +43,9 @@ class Limits(BaseModel):
     megapixels: float = Field(default=120, gt=0)
     images: int = Field(default=64, gt=0)
     pages: int = Field(default=50, gt=0)
+    crops: int = Field(default=100, gt=0)  # for one step of a pipeline, in one image
+    frames: int = Field(default=2000, gt=0)  # of one clip, that the model reads
+    seconds: float = Field(default=600, gt=0)  # of one clip
 
 
 class GpuOptions(BaseModel):
@@ -87,15 +93,14 @@ class Preprocess(BaseModel):
         return self.mean[: self.depth], self.std[: self.depth]
 
     @property
+    def fitting(self) -> str:
+        """Equal for recipes that give the same pixels. The graph itself normalises them."""
+        return self.model_dump_json(exclude={"std"} if self.crop == "border" else {"mean", "std"})
+
+    @property
     def picks_pixels(self) -> bool:
         """Whether resizing must pick the same pixels as a library's nearest-neighbour mode."""
         return self.interpolation == "nearest" and self.rounding is not None
-
-    @property
-    def fits_format_1(self) -> bool:
-        if self.rounding or self.channels != "rgb" or isinstance(self.resize, tuple):
-            return False
-        return self.resize == "stretch" or self.resize >= min(self.height, self.width)
 
 
 class Variant(BaseModel, frozen=True):
@@ -166,6 +171,8 @@ class NetworkRecord(BaseModel):
     varying_shapes: bool = False  # the handler sends many sizes of image, and batches of any size
     has_onnx: bool = False  # a copy for ONNX Runtime, on a GPU
     signature: Signature | None = None  # of a TensorHandler's network
+    checks_indexes: bool = False  # the graph's last output counts the indexes that are out of range
+    has_boxes: bool = False  # a detector may sort its rows by score, which rounding reorders
     scripted: bool = False  # TorchScript, in place of an exported program
     measured: dict[str, Any] = {}
     notes: list[str] = []
@@ -179,13 +186,20 @@ class NetworkRecord(BaseModel):
     def may_merge_calls(self) -> bool:
         return self.signature is None or all(each.batched for each in self.signature.inputs)
 
-    @property
-    def oldest_format(self) -> int:
-        """The oldest archive format whose runtime runs this network correctly."""
-        if self.tuned.precision == "bf16" or self.fallbacks:
-            return 4
-        has_new_recipe = self.preprocess is not None and not self.preprocess.fits_format_1
-        return 2 if has_new_recipe or (self.scripted and self.signature is None) else 1
+
+class Segment(BaseModel):
+    """A part of one or more networks. Its tensors are named by their digests, or PIXELS."""
+
+    inputs: list[str]
+    outputs: list[str]
+
+
+class SharedLayers(BaseModel):
+    """Networks that begin alike, cut into segments so that each common part runs once."""
+
+    variant: Variant
+    segments: dict[str, Segment]  # by the stem of each one's graph
+    ends: dict[str, str]  # by network, the segment that gives its outputs
 
 
 class Record(BaseModel):
@@ -210,6 +224,10 @@ class Record(BaseModel):
     tuned_for: Hardware | None = None
     networks: dict[str, NetworkRecord]
     built_with: dict[str, str]
+    steps: dict[str, Step] = {}
+    flags: dict[str, Condition] = {}
+    members: dict[str, "Record"] = {}  # the steps' models, whose networks are among ours
+    shared_layers: dict[str, SharedLayers] = {}  # by their folders in networks/
 
     def auto_workers(self, cores: int, gpus: int) -> int:
         """Return a worker for each core, or for each GPU if every worker copies the model there."""
@@ -236,3 +254,8 @@ def parse_record(data: bytes) -> Record:
             "upgrade servekit"
         )
     return Record.model_validate(fields)
+
+
+def member_network(model: str, network: str) -> str:
+    """The name in a pipeline's archive of one of a member's networks."""
+    return f"{model}.{network}"

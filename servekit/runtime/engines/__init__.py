@@ -30,11 +30,11 @@ def open_engine(
     if variant.engine == "torch":
         from servekit.runtime.engines.torch_engine import TorchEngine
 
-        return for_any_batch(TorchEngine(folder / variant.file, record, threads), record)
+        return adapted(TorchEngine(folder / variant.file, record, threads), record)
     from servekit.runtime.engines.openvino_engine import OpenVinoEngine
 
     engine = OpenVinoEngine(folder / variant.file, threads, streams, variant.precision == "bf16")
-    return for_any_batch(engine, record)
+    return adapted(engine, record)
 
 
 def has_bf16() -> bool:
@@ -43,9 +43,12 @@ def has_bf16() -> bool:
     return "BF16" in core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
-def for_any_batch(engine: Engine, record: NetworkRecord) -> Engine:
+def adapted(engine: Engine, record: NetworkRecord) -> Engine:
+    """Wrap an engine in what its graph needs to take any batch and give only its own outputs."""
+    from servekit.runtime.engines.checked_indexes import CheckedIndexes
     from servekit.runtime.engines.fixed_batch import FixedBatch
 
+    engine = CheckedIndexes(engine) if record.checks_indexes else engine
     return FixedBatch(engine, record.fixed_batch) if record.fixed_batch else engine
 
 

@@ -1,5 +1,6 @@
 """Checks that two ways of running a network give the same outputs."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,8 @@ from servekit.runtime.types import NDArray
 PROBE_FILE = "probe.npz"
 # The largest `distance` from the reference at which outputs still count as the same.
 TOLERANCE = {"fp32": 0.01, "half": 0.02, "bf16": 0.25, "int8": 0.5}
+_MOST_BOXES = 1000  # a longer output has a row for each anchor, in a fixed order
+_MATCHED_SHARE = 0.9
 
 
 def probe_file(record: NetworkRecord, variant: Variant) -> str:
@@ -33,8 +36,9 @@ class Probe(NamedTuple):
     def write(self, folder: Path, file: str = PROBE_FILE) -> None:
         np.savez_compressed(folder / file, *self.inputs, output=self.output)
 
-    def is_answered_by(self, engine: Engine, precision: str) -> bool:
-        return distance(engine.run(*self.inputs)[0], self.output) <= TOLERANCE[precision]
+    def is_answered_by(self, engine: Engine, precision: str, has_boxes: bool = False) -> bool:
+        output = engine.run(*self.inputs)[0]
+        return distance(output, self.output, has_boxes) <= TOLERANCE[precision]
 
     def has_independent_rows(self, engine: Engine) -> bool:
         """Whether two calls get the same outputs in one batch as they do separately."""
@@ -74,10 +78,24 @@ def rows_are_independent(
     return True
 
 
-def distance(output: NDArray, expected: NDArray) -> float:
+def distance(output: NDArray, expected: NDArray, has_boxes: bool = False) -> float:
     """Return the error relative to the expected values' spread: 0 is equal, 1 is unrelated."""
     if output.shape != expected.shape or not np.isfinite(output).all():
         return float("inf")
     expected = expected.astype(np.float64)
     spread = np.linalg.norm(expected - expected.mean()) or np.linalg.norm(expected) or 1.0
-    return float(np.linalg.norm(output - expected) / spread)
+    error = float(np.linalg.norm(output - expected) / spread)
+    if (
+        has_boxes
+        and error > TOLERANCE["fp32"]
+        and output.ndim == 3
+        and 1 < output.shape[1] <= _MOST_BOXES
+    ):
+        # The last boxes have the lowest scores, and rounding puts others in their place.
+        best = expected[:, : math.ceil(_MATCHED_SHARE * expected.shape[1])]
+        return min(error, distance(np.stack([*map(_nearest_rows, output, best)]), best))
+    return error
+
+
+def _nearest_rows(rows: NDArray, wanted: NDArray) -> NDArray:
+    return rows[[np.square(rows - each).sum(axis=1).argmin() for each in wanted]]

@@ -148,7 +148,7 @@ class CudaEngine(TorchEngine):
         self, expected: Sequence[tuple[Sequence[NDArray], list[NDArray]]]
     ) -> str | None:
         error = max(
-            distance(output, wanted)
+            distance(output, wanted, self._record.has_boxes)
             for call, outputs in expected
             for output, wanted in zip(self.run(*call), outputs, strict=True)
         )
@@ -185,8 +185,9 @@ class CudaEngine(TorchEngine):
                 shape = (size, *example[0].shape[1:])
                 pixels = torch.zeros(shape, dtype=torch.uint8, device=self._device)
                 stream.wait_stream(torch.cuda.current_stream())
+                # torch.cuda.graph does not restore the stream if a capture fails, so this does.
                 with torch.cuda.stream(stream):
                     self._forward([pixels])  # libraries set themselves up on a first call
-                with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), pool, stream):
-                    outputs = self._forward([pixels])
+                    with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), pool, stream):
+                        outputs = self._forward([pixels])
                 self._graphs = {size: _Graph(graph.replay, pixels, outputs)} | self._graphs

@@ -1,4 +1,4 @@
-"""Decodes and resizes a batch of JPEGs on the GPU, with torchvision's nvJPEG."""
+"""Decodes and resizes a batch of JPEGs on the GPU, with TorchCodec's nvJPEG."""
 
 import io
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 from PIL import Image
-from torchvision.io import ImageReadMode, decode_jpeg
+from torchcodec.decoders import decode_jpeg
 from torchvision.transforms.v2 import InterpolationMode, functional
 
 from servekit.runtime.media import fitting
@@ -24,7 +24,7 @@ def decode_and_fit(
         raise RuntimeError("it needs colour, and bilinear or bicubic resizing")
     files = list(torch.split(torch.tensor(joined), lengths.tolist()))
     rows = []
-    for image in decode_jpeg(files, ImageReadMode.RGB, device):
+    for image in decode_jpeg(files, device=device):
         resized, (x, y, width, height) = fitting.plan((image.shape[2], image.shape[1]), recipe)
         if (width, height) != (recipe.width, recipe.height):
             raise RuntimeError("it can't pad an image")

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from servekit.runtime.engines import Engine, for_any_batch
+from servekit.runtime.engines import Engine, adapted
 from servekit.runtime.engines.checking import PROBE_FILE, Probe, probe_file
 from servekit.runtime.engines.fixed_shapes import FixedShapes
 from servekit.runtime.engines.halving import Halving, is_out_of_memory
@@ -70,19 +70,19 @@ def open_on_gpu(
         if size := record.fixed_batch:
             example = [batch.take(range(size), axis=0, mode="wrap") for batch in example]
         features = cuda.speed_up(options, example) if example else []
-        engine, takes_jpegs = for_any_batch(cuda, record), cuda.takes_jpegs
+        engine, takes_jpegs = adapted(cuda, record), cuda.takes_jpegs
         description = ", ".join([f"torch fp32 on cuda:{gpu}", *features])
     else:
         from servekit.runtime.engines.onnx_engine import OnnxEngine
 
         opener, takes_jpegs = partial(OnnxEngine, folder / ONNX_FILE, threads, gpu), False
-        engine = FixedShapes(opener) if record.varying_shapes else for_any_batch(opener(), record)
+        engine = FixedShapes(opener) if record.varying_shapes else adapted(opener(), record)
         description = f"onnxruntime fp32 on cuda:{gpu}"
         # A GPU may compute in TF32. An older archive's only probe may hold int8's answer.
         precision = "int8" if record.tuned.precision == "int8" else "half"
         if (folder / (file := probe_file(record, record.reference))).exists():
             probe, precision = Probe.read(folder, file), "half"
-        if not (probe and probe.is_answered_by(engine, precision)):
+        if not (probe and probe.is_answered_by(engine, precision, record.has_boxes)):
             raise RuntimeError("ONNX Runtime does not give the answer that the build got")
     can_split = record.may_merge_calls and probe and probe.has_independent_rows(engine)
     return OnGpu(Halving(engine) if can_split else engine, description, takes_jpegs)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -81,6 +81,10 @@ class Network:
         single pixels that a JPEG decoded at a smaller scale no longer has."""
         recipe = self._recipe()
         return None if recipe.picks_pixels else fitting.side_needed(recipe)
+
+    @cached_property
+    def _fitting(self) -> str:
+        return self._recipe().fitting
 
     def __str__(self) -> str:
         return self._description
@@ -163,7 +167,7 @@ def load_network(
         if passed is None:
             # An archive may be served on another kind of CPU than the one whose build checked it.
             network, probe = load(variant), Probe.read(folder, probe_file(record, variant))
-            passed = probe.is_answered_by(network._engine, variant.precision)
+            passed = probe.is_answered_by(network._engine, variant.precision, record.has_boxes)
             save_verdict(folder, variant, passed)
             if passed:
                 return network

@@ -4,7 +4,6 @@ OpenVINO's own cache (CACHE_DIR) writes its files in place, where another worker
 of one.
 """
 
-import fcntl
 import hashlib
 import json
 import logging
@@ -21,6 +20,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import openvino
+from filelock import lock_descriptor
 
 log = logging.getLogger(__name__)
 
@@ -50,20 +50,21 @@ def machine_digest() -> str:
 
 
 def compile_graph(path: Path, settings: Settings) -> Compiled:
-    """Compile a graph, through the cache in the folder SERVEKIT_ENGINE_CACHE if that is set."""
+    """Compile a graph, through the cache in the folder SERVEKIT_ENGINE_CACHE if that is set.
+    A relative folder is beside the graph."""
     if not (folder := os.environ.get("SERVEKIT_ENGINE_CACHE")):
         return Compiled(core().compile_model(path, "CPU", settings))
     files = [each.stat() for each in (path, path.with_suffix(".bin"))]
     stamps = [(each.st_size, each.st_ctime_ns, each.st_ino) for each in files]
     key = _digest(_FORMAT, machine_digest(), str(path.resolve()), stamps, settings)
-    entry = Path(folder, f"{key}.blob")
+    entry = path.parent / folder / f"{key}.blob"
     if cached := _read(entry, settings):
         return cached
     model = core().compile_model(path, "CPU", settings)
     try:
         _write(entry, model)
     except (OSError, RuntimeError, MemoryError) as error:
-        log.warning("Can't cache the compiled network in %s, so it loads slowly: %s", folder, error)
+        log.warning("Can't cache the compiled network as %s, so it loads slowly: %s", entry, error)
     # Read back, so that the start-up check tests what later workers will run.
     return _read(entry, settings) or Compiled(model)
 
@@ -90,9 +91,7 @@ def _write(entry: Path, model: Any) -> None:
     entry.parent.mkdir(parents=True, exist_ok=True)
     partial = entry.with_suffix(".partial")  # a fixed name, so killed writers leave only one
     with entry.with_suffix(".lock").open("wb") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:  # another worker is writing this entry
+        if not lock_descriptor(lock.fileno(), blocking=False):  # another worker is writing it
             return
         try:
             exported = model.export_model().getbuffer()

@@ -6,11 +6,12 @@ from typing import Any
 from PIL.ImageFile import ImageFile
 
 from servekit.runtime.engines.network import UnseenImage
+from servekit.runtime.media.colour_spaces import srgb_converter
 from servekit.runtime.media.images import orientation_of
+from servekit.runtime.media.jpeg_scans import END_MARKER
 
 _MAX_PIXELS = 25e6  # a GPU decodes at full size
 _MAX_ASPECT = 4
-_END_OF_IMAGE = b"\xff\xd9"
 
 
 def only_fits(preprocess: Callable[[Any], Any], network: object) -> bool:
@@ -22,12 +23,13 @@ def only_fits(preprocess: Callable[[Any], Any], network: object) -> bool:
 
 
 def suits_device(header: ImageFile, data: bytes) -> bool:
-    """A whole, upright JPEG in colour. The CPU takes the rest, and names what is wrong with any."""
+    """A whole, upright JPEG in sRGB. The CPU takes the rest, and names what is wrong with any."""
     return (
         (header.format, header.mode) == ("JPEG", "RGB")
         and header.info.get("adobe_transform") != 0  # stored as RGB, and not as YCbCr
         and header.width * header.height <= _MAX_PIXELS
         and max(header.size) <= _MAX_ASPECT * min(header.size)
-        and data.endswith(_END_OF_IMAGE)
+        and data.endswith(END_MARKER)
         and orientation_of(header) == 1
+        and srgb_converter(header) is None
     )

@@ -2,22 +2,48 @@
 
 import json
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from servekit.runtime.errors import BadRequest
 from servekit.runtime.json_limits import check_values, count_values
+from servekit.runtime.media.clips import Mode
 from servekit.runtime.messages import quote, suggest
 
 # pydantic reads numbers and booleans from text. These errors name the types that it does not.
 _WANTS_JSON = ("list_type", "tuple_type", "set_type", "frozen_set_type", "dict_type", "model_type")
 
 
+def _common(default: object, description: str, **bounds: Any) -> Any:
+    return Field(default, description=description, exclude=True, repr=False, **bounds)
+
+
 class BaseOptions(BaseModel):
     """Subclass this as a handler's `Options`, with one pydantic field for each option."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    # The runtime reads these itself. A handler's own option may take one's name.
+    frames: Mode = _common("auto", "The frames of a video or an animation to read.")
+    frame_interval: float = _common(1, "With frames=auto, the most seconds between two.", gt=0)
+    previews: int = _common(
+        0, "Also return each picture that was read, with a longer side of this.", ge=0, le=4096
+    )
+
+
+def is_common(schema: type[BaseOptions], name: str) -> bool:
+    return name in BaseOptions.model_fields and bool(schema.model_fields[name].exclude)
+
+
+def common_option(options: BaseOptions, name: str) -> Any:
+    is_ours = is_common(type(options), name)
+    return getattr(options, name) if is_ours else BaseOptions.model_fields[name].default
+
+
+def in_order(schema: type[BaseOptions]) -> list[str]:
+    """The names of the handler's own options, and then those that every handler has."""
+    return sorted(schema.model_fields, key=lambda name: is_common(schema, name))
 
 
 OptionsT = TypeVar("OptionsT", bound=BaseOptions)

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core.core_schema import NullableSchema
 
-from servekit.runtime.handlers.options import BaseOptions, from_json
+from servekit.runtime.handlers.options import BaseOptions, from_json, in_order
 from servekit.runtime.types import Json
 
 
@@ -31,7 +31,7 @@ def options_schema(options: type[BaseOptions], defaults: Mapping[str, object]) -
     schemas: Json = _standalone(whole, definitions)["properties"]
     for name in schemas.keys() & defaults.keys():
         schemas[name]["default"] = _as_typed(defaults[name], schemas[name].get("type"))
-    return {name: _standalone(schema, {}) for name, schema in schemas.items()}
+    return {name: _standalone(schemas[name], {}) for name in in_order(options) if name in schemas}
 
 
 def _standalone(node: Any, definitions: Mapping[str, Json]) -> Any:

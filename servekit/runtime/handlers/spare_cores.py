@@ -7,9 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from servekit.runtime.allocator import release_freed_memory
+from servekit.runtime.cores import available_cores
 from servekit.runtime.engines.network import Network, own_engines
 
 _MOST_HELPERS = 3  # each takes an engine's memory, and they share the interpreter's lock
+
+
+def most_helpers() -> int:
+    return min(_MOST_HELPERS, available_cores() - 1)
 
 
 class Helpers:
@@ -17,12 +22,12 @@ class Helpers:
         """`step` does a piece of the work, and returns False once none is left."""
         self._step = step
         self._cores_each = max((each._threads for each in networks), default=1)
-        self._most = _MOST_HELPERS if all(each._may_be_copied for each in networks) else 0
+        self.most = most_helpers() if all(each._may_be_copied for each in networks) else 0
         self._threads: dict[int, threading.Thread] = {}
 
     def start(self, most: int) -> None:
         """Start the helpers for which there are cores now."""
-        for rank in range(1, min(most, self._most) + 1):
+        for rank in range(1, min(most, self.most) + 1):
             is_running = rank in self._threads and self._threads[rank].is_alive()
             if not is_running and self._has_cores(rank):
                 self._threads[rank] = threading.Thread(target=self._help, args=[rank])

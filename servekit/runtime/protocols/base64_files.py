@@ -6,6 +6,7 @@ import json
 from servekit.runtime.errors import BadRequest
 from servekit.runtime.media.images import has_image_signature
 from servekit.runtime.media.pdf import is_pdf
+from servekit.runtime.media.video import is_video
 from servekit.runtime.messages import quote
 
 _URL_SAFE_TO_STANDARD = bytes.maketrans(b"-_", b"+/")
@@ -13,7 +14,7 @@ _SIGNATURE_DIGITS = 16  # twelve bytes, which hold any format's signature
 
 
 def is_file(value: bytes) -> bool:
-    return has_image_signature(value) or is_pdf(value)
+    return has_image_signature(value) or is_pdf(value) or is_video(value)
 
 
 def as_text(value: bytes) -> str:
@@ -22,7 +23,7 @@ def as_text(value: bytes) -> str:
 
 
 def is_encoded_file(value: bytes) -> bool:
-    """Whether a body or a form field is a data URI, or an image or a PDF in base64."""
+    """Whether a body or a form field is a data URI, or a file in base64."""
     start = as_text(value[:256]).lstrip()
     if start[:5].lower() == "data:":
         return True

@@ -5,6 +5,7 @@ import re
 import zlib
 from collections.abc import Mapping, Sequence
 
+from servekit.runtime import memory
 from servekit.runtime.errors import BadRequest, RequestError, attempt
 from servekit.runtime.handlers.base import Handler
 from servekit.runtime.handlers.tensor import TensorHandler
@@ -21,7 +22,9 @@ from servekit.runtime.request import Request
 
 _PLAIN_KEYS = {"image", "images", "instances"}  # JSON with one of these is not v2
 _PLAIN_KEY = re.compile(rb'"(?:images?|instances)"\s*:')
+_MOST_INFLATION = 1032  # that deflate can reach
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+_JSON_COPIES = 4  # as text, as parsed strings or numbers, and decoded
 
 
 class RequestParser:
@@ -42,13 +45,16 @@ class RequestParser:
             return refuse_unparsed(inflated)
         # Over gRPC the body has a name such as `data`.
         body = next((part.value for part in inflated if part.name in FILE_FIELDS), b"")
+        cost = _JSON_COPIES * sum(len(e.value) for e in inflated if not is_file(e.value))
+        if LENGTH_HEADER.lower() not in headers and (need := attempt(memory.require, cost)):
+            return refuse_unparsed(need)
         if self.takes_tensors or LENGTH_HEADER.lower() in headers or _is_v2_json(body):
-            request = attempt(self._parse_v2, body, headers)
+            request = attempt(self._parse_v2, body, inflated, headers)
             return refuse_unparsed(request) if isinstance(request, RequestError) else request
         request = attempt(plain.parse_request, inflated, headers, self._option_names, self._limits)
         return Request(error=request) if isinstance(request, RequestError) else request
 
-    def _parse_v2(self, body: bytes, headers: Mapping[str, str]) -> Request:
+    def _parse_v2(self, body: bytes, parts: Sequence[Part], headers: Mapping[str, str]) -> Request:
         json_length = headers.get(LENGTH_HEADER.lower())
         if not body:
             plain.check_not_a_form(headers)
@@ -56,7 +62,12 @@ class RequestParser:
             raise BadRequest(f"This model takes tensors, and no files. Send {EXAMPLE_BODY}.")
         plain.check_size(len(body), self._limits)
         inference = read_inference(body, json_length, self.signature, self.takes_tensors)
-        return self._v2.to_request(inference, plain.header_options(headers, self._option_names))
+        options = plain.header_options(headers, self._option_names) | {
+            part.name: part.value.decode(errors="replace")
+            for part in parts
+            if part.name not in (*FILE_FIELDS, plain.MODEL_FIELD)
+        }
+        return self._v2.to_request(inference, options)
 
 
 def refuse_unparsed(error: RequestError) -> Request:
@@ -72,6 +83,7 @@ def decompress(parts: Sequence[Part], headers: Mapping[str, str], limits: Limits
 
 def _inflate(body: bytes, limits: Limits) -> bytes:
     inflater, max_bytes = zlib.decompressobj(_GZIP_OR_ZLIB), int(limits.request_mib * 2**20)
+    memory.require(2 * min(max_bytes, _MOST_INFLATION * len(body)))
     try:
         inflated = inflater.decompress(body, max_bytes + 1)
     except zlib.error:

@@ -11,6 +11,8 @@ from servekit.runtime.protocols.replies import FileEncoder, ListEncoder, V1Encod
 from servekit.runtime.record import Limits
 from servekit.runtime.request import Request
 
+MODEL_FIELD = "model_name"  # /invocations names the model in this parameter
+
 
 class Part(NamedTuple):
     """A body, a form field or a query parameter, as TorchServe hands it over."""
@@ -32,7 +34,7 @@ def parse_request(
     wants_list = is_v1 = False
     json_values = 0
     for part in parts:
-        if part.name in option_names:
+        if part.name in option_names and not is_file(part.value):
             options[part.name] = part.value.decode(errors="replace")
         elif _is_json_body(part, content_type, has_one_file_field):
             json_values += count_values(part.value)
@@ -45,7 +47,7 @@ def parse_request(
         elif (file := _file_in(part, content_type)) is not None:
             files.append(file)
             wants_list |= part.name == "images"
-        elif part.name != "model_name":  # /invocations names the model in this parameter
+        elif part.name != MODEL_FIELD:
             options[part.name] = part.value.decode(errors="replace")
 
     check_count(len(files), limits)

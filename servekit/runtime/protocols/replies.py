@@ -17,6 +17,7 @@ class Reply(NamedTuple):
     images: int = 0  # how many files were answered
     failures: tuple[RequestError, ...] = ()  # the errors of single files in a list of results
     file: FileReply | None = None  # set if the body is this file, and not JSON
+    results: Sequence[Any] = ()  # that the body was made from
 
 
 class ReplyEncoder:

@@ -20,6 +20,8 @@ def count_batch(
 ) -> None:
     _BATCHES.add()
     _REQUESTS.add(len(replies))
+    if not replies:  # at a worker's start, so that rate() sees the first of these errors
+        _ERRORS.add(0, kind="HandlerError")
     _IMAGES.add(sum(reply.images for reply in replies))
     for reply in replies:
         for error in [reply.error] if reply.error else reply.failures:

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Sequence
 from typing import ClassVar
 
+from servekit.runtime.worker_local import WorkerLocal
+
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 _RESERVED_LABELS = ("model_name", "model_version", "Hostname", "le")
 # TorchServe splits or ends a metric's line at some of the characters that this matches.
@@ -34,10 +36,10 @@ class Metric:
         """Return the values that this series has gathered since the last flush."""
         if labels.keys() != set(self._labels):
             raise TypeError(f"{self._name} has the labels {self._labels}, not {tuple(labels)}.")
-        if _Buffer.current is None:
+        if (buffer := _buffer.get()) is None:
             return []
         series = self, tuple(str(labels[name]) for name in self._labels)
-        return _Buffer.current.pending.setdefault(series, [])
+        return buffer.pending.setdefault(series, [])
 
 
 class Counter(Metric):
@@ -71,9 +73,7 @@ class Histogram(Metric):
 
 
 class _Buffer:
-    """The metrics not yet printed. A worker process serves one model, so it has one buffer."""
-
-    current: ClassVar["_Buffer | None"] = None
+    """The metrics that a worker has not yet printed."""
 
     def __init__(self, model: str, version: str) -> None:
         self.pending: dict[Series, list[float]] = {}
@@ -90,20 +90,23 @@ class _Buffer:
         )
 
 
+_buffer = WorkerLocal[_Buffer | None](None)
+
+
 def start(model: str, version: str) -> None:
-    _Buffer.current = _Buffer(model, version)
+    _buffer.set(_Buffer(model, version))
 
 
 def forget_counts() -> None:
     """Drop what the warm-up counted. Counters are still reported, as zero."""
-    for (metric, _), values in _Buffer.current.pending.items() if _Buffer.current else ():
+    for (metric, _), values in buffer.pending.items() if (buffer := _buffer.get()) else ():
         if not isinstance(metric, Gauge):
             values[:] = [0.0] if isinstance(metric, Counter) else []
 
 
 def flush() -> None:
     """Print the metrics for the JVM to read. Each line costs it time, so call this once a batch."""
-    if buffer := _Buffer.current:
+    if buffer := _buffer.get():
         pending, buffer.pending = buffer.pending, {}
         lines = [
             buffer.line(series, value)

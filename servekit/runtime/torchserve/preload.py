@@ -48,7 +48,7 @@ def preload() -> None:
 def _load_image_code() -> None:
     Image.init()  # opening any format but the five commonest imports every plugin
     Image.new("RGB", (16, 16)).save(photo := io.BytesIO(), "JPEG")
-    center_crop(images.decode(images.open_image(photo.getvalue(), 1), 1), 8)
+    center_crop(images.decode(images.open_image(photo.getvalue(), 1), 1).image, 8)
 
 
 def _end_blas_threads() -> None:

@@ -13,9 +13,9 @@ def test_it_answers_here_and_a_runtime_without_contexts_refuses_it(folder, monke
     folder.define("red", handler="red", example="red.png")
     folder.build("red")
     with folder.load("red") as model:
-        (reply,) = model.answer([plain("red", (800, 400), "JPEG")])
-    assert reply == {"size": [800, 400], "scale": 0.25, "box": [0, 0, 800, 400]}
+        (reply,) = model.answer([plain("red", (3200, 1600), "JPEG")])
+    assert reply == {"size": [3200, 1600], "scale": 0.25, "box": [0, 0, 3200, 1600]}
 
     monkeypatch.setattr(record, "FORMAT", 2)  # the last format without contexts
-    with pytest.raises(UserError, match=r"archive format 3.*upgrade servekit"):
+    with pytest.raises(UserError, match=r"archive format \d.*upgrade servekit"):
         folder.load("red")

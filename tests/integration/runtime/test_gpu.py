@@ -156,11 +156,29 @@ def test_jpegs_are_decoded_on_the_device_and_the_rest_on_the_cpu(small, device, 
 def test_a_decoder_that_gives_other_pixels_is_left_off(small, device, monkeypatch, caplog):
     caplog.set_level("WARNING")
     real = device_jpegs.decode_jpeg
-    monkeypatch.setattr(device_jpegs, "decode_jpeg", lambda *a: [e.flip(0) for e in real(*a)])
+    monkeypatch.setattr(
+        device_jpegs, "decode_jpeg", lambda *a, **k: [e.flip(0) for e in real(*a, **k)]
+    )
     example = [np.asarray(photo().resize((SIDE, SIDE)))[None]]
     kept = engines(*small, device)[0].speed_up(GpuOptions(decode=True), example)
     assert "JPEG decoding" not in kept
     assert "its pixels differ" in caplog.text
+
+
+@pytest.mark.parametrize("has_boxes", [True, False])
+def test_a_detectors_sorted_boxes_may_come_in_another_order(has_boxes):
+    rng = np.random.default_rng(0)
+    boxes = np.c_[rng.uniform(0, 640, (320, 4)), np.geomspace(0.9, 1e-3, 320), np.zeros(320)]
+
+    def passes(found):
+        output = found[np.argsort(-found[:, 4])][None, :300]
+        return distance(output, boxes[None, :300], has_boxes) <= TOLERANCE["half"]
+
+    rounded = boxes * rng.normal(1, [1e-3] * 4 + [0.02, 0], boxes.shape)
+    assert passes(boxes)
+    assert passes(rounded) == has_boxes
+    assert not passes(boxes + np.array([30, 0, 30, 0, 0, 0]))
+    assert not passes(np.repeat(boxes[:1], 320, axis=0))
 
 
 def test_device_cuda_with_no_gpu_is_an_error(small):

@@ -10,7 +10,6 @@ import pytest
 from servekit.common.input_files import image_files
 from servekit.common.samples import sample
 from servekit.runtime.cores import available_cores
-from servekit.server.monitoring.state import read_status
 from tests.support import COLOURS, plain, shared_data
 
 RED = plain("red")
@@ -21,7 +20,7 @@ COLOURS_URL = "/predictions/colours"
 @pytest.fixture(autouse=True)
 def no_worker_is_lost(server):
     def restarts():
-        return sum(each.restarts for each in read_status(server.client).models)
+        return sum(each.restarts for each in server.client.status().models)
 
     before = restarts()
     yield
@@ -37,8 +36,8 @@ def together(http, url, requests):
         return list(pool.map(lambda request: http.post(url, **request), requests))
 
 
-def test_resnet18_knows_a_cat_as_it_does_in_process(http, checkout):
-    response = http.put("/predictions/resnet18", content=sample("cat.jpg"))
+def test_resnet18_knows_a_cat_as_it_does_in_process(real_http, checkout):
+    response = real_http.put("/predictions/resnet18", content=sample("cat.jpg"))
     assert response.headers["content-type"] == "application/json"
     assert labels(response.json())[0] in ("tabby", "tiger_cat", "Egyptian_cat")
     scores = [prediction["score"] for prediction in response.json()["predictions"]]
@@ -68,6 +67,26 @@ def test_resnet18_knows_a_cat_as_it_does_in_process(http, checkout):
 )
 def test_each_request_form_with_an_option(http, url, request_):
     assert labels(http.post(url, **request_).json()) == ["red"]
+
+
+@pytest.mark.parametrize(
+    ("route", "body"),
+    [
+        (COLOURS_URL, {"image": RED_TEXT}),
+        ("/models/colours/invoke", {"image": RED_TEXT}),
+        ("/v1/models/colours:predict", {"instances": [RED_TEXT]}),
+        (
+            "/v2/models/colours/infer",
+            {"inputs": [{"name": "image", "datatype": "BYTES", "shape": [1], "data": [RED_TEXT]}]},
+        ),
+    ],
+)
+def test_a_query_sets_an_option_and_a_misspelt_one_is_refused(http, route, body):
+    answer = http.post(f"{route}?top_k=1", json=body, headers={"X-Top-K": "3"})
+    assert "red" in answer.text and "blue" not in answer.text
+    refusal = http.post(f"{route}?minscore=0.99", json=body)
+    assert refusal.status_code == 400
+    assert "minscore" in refusal.text and "min_score" in refusal.text
 
 
 def test_a_version_can_be_named(http, server):
@@ -166,17 +185,17 @@ def test_slow_work_ends_before_torchserve_would_kill_the_worker(http):
     assert heavy.json()["results"][-1]["type"] == "OutOfTime"
 
 
-def test_128_clients_at_once_each_get_their_own_answer(http):
+def test_128_clients_at_once_each_get_their_own_answer(real_http):
     photos = [sample("cat.jpg"), sample("coffee.jpg")]
-    alone = [labels(http.post("/predictions/resnet18", content=p).json())[0] for p in photos]
-    responses = together(http, "/predictions/resnet18", [{"content": p} for p in photos * 64])
+    alone = [labels(real_http.post("/predictions/resnet18", content=p).json())[0] for p in photos]
+    responses = together(real_http, "/predictions/resnet18", [{"content": p} for p in photos * 64])
     assert [labels(response.json())[0] for response in responses] == alone * 64
 
 
-def test_every_real_format_is_answered(http):
+def test_every_real_format_is_answered(real_http):
     answers = {}
     for path in image_files(shared_data("formats")):
-        response = http.post("/predictions/resnet18", content=path.read_bytes())
+        response = real_http.post("/predictions/resnet18", content=path.read_bytes())
         assert response.status_code == 200, path
         answers[path.name] = labels(response.json())
     assert len(answers) > 90
@@ -184,9 +203,9 @@ def test_every_real_format_is_answered(http):
     assert all({"suit", "bow_tie", "military_uniform"} & set(best) for best in portraits)
 
 
-def test_the_settings_in_force_are_the_yamls(server):
-    description = server.client.describe("resnet18", ask_worker=True)
-    record = server.model("resnet18").record
+def test_the_settings_in_force_are_the_yamls(real):
+    description = real.server.client.describe("resnet18", ask_worker=True)
+    record = real.server.model("resnet18").record
     assert (description["batchSize"], description["maxBatchDelay"]) == (record.batch_size, 1)
     assert description["maxWorkers"] == available_cores()
     assert description["customizedMetadata"]["threads"] == 1
@@ -213,14 +232,14 @@ def test_good_requests_are_not_logged(http, server):
     assert server.logs.tail(10_000) == before
 
 
-def test_status_and_predict_print_for_people(zoo, server):
-    assert server.state.inference_url in zoo.run("status", "--ready").stdout
-    status = zoo.run("status", "resnet18").stdout
+def test_status_and_predict_print_for_people(real):
+    assert real.server.state.inference_url in real.run("status", "--ready").stdout
+    status = real.run("status", "resnet18").stdout
     assert "hf:timm/resnet18.a1_in1k, openvino int8 on cpu" in status
 
-    zoo.write("red.png", RED)
-    done = zoo.run("predict", "colours", "gone.png", "red.png", "-o", "top_k=1", expect=1)
+    real.write("red.png", RED)
+    done = real.run("predict", "colours", "gone.png", "red.png", "-o", "top_k=1", expect=1)
     assert done.stdout == "red.png\n  100.0%  red\n"
     assert "gone.png" in done.stderr
-    assert labels(json.loads(zoo.run("predict", "colours", "red.png", "--json").stdout)) == COLOURS
-    assert "Did you mean 'colours'" in zoo.run("predict", "colors", "red.png", expect=1).stderr
+    assert labels(json.loads(real.run("predict", "colours", "red.png", "--json").stdout)) == COLOURS
+    assert "Did you mean 'colours'" in real.run("predict", "colors", "red.png", expect=1).stderr

@@ -144,19 +144,19 @@ def test_the_tensor_page_and_a_raw_request_of_numbers(own):
     assert (photo.status_code, "takes tensors" in photo.json()["error"]) == (400, True)
 
 
-def test_the_protocol_pages_requests(zoo, server):
-    port = server.state.inference_url.rpartition(":")[2]
+def test_the_protocol_pages_requests(real):
+    port = real.server.state.inference_url.rpartition(":")[2]
     program = code_blocks("docs/protocol.md", "python")[0].replace("8080", port)
-    assert zoo.shell([sys.executable, "-c", program]).stdout == "[[b'espresso']]\n"
-    zoo.shell(code_blocks("docs/protocol.md", "sh")[0].replace("8080", port))
-    assert b"espresso" in (zoo.root / "reply.bin").read_bytes()
+    assert real.shell([sys.executable, "-c", program]).stdout == "[[b'espresso']]\n"
+    real.shell(code_blocks("docs/protocol.md", "sh")[0].replace("8080", port))
+    assert b"espresso" in (real.root / "reply.bin").read_bytes()
 
 
-def test_ocr_gives_text_and_takes_regions_as_numbers(checkout, server):
-    whole = infer(server, "ocr", image=[sample("receipt.png")])
+def test_ocr_gives_text_and_takes_regions_as_numbers(checkout, real):
+    whole = infer(real.server, "ocr", image=[sample("receipt.png")])
     assert whole.as_numpy("text")[0].startswith(b"SAMPLE BAKERY\n")
     box = json.loads(whole.as_numpy("result")[0])["pages"][0]["lines"][0]["box"]
-    part = infer(server, "ocr", image=[sample("receipt.png")], regions=[box], pages=[b"1"])
+    part = infer(real.server, "ocr", image=[sample("receipt.png")], regions=[box], pages=[b"1"])
     assert part.as_numpy("text").tolist() == [b"SAMPLE BAKERY"]
 
 
@@ -168,7 +168,7 @@ def field(number, value):
     return bytes([number << 3 | 2]) + varint + bytes([length]) + value
 
 
-def test_grpc_predictions_carry_results_and_errors_in_the_body(own):
+def test_grpc_predictions_carry_results_and_their_proper_status(own):
     def predict(model, **inputs):
         entries = (field(3, field(1, key.encode()) + field(2, v)) for key, v in inputs.items())
         reply = call(field(1, model.encode()) + b"".join(entries), timeout=60)
@@ -182,10 +182,20 @@ def test_grpc_predictions_carry_results_and_errors_in_the_body(own):
         )
         (best,) = predict("colours", data=plain("blue"), top_k=b"1")["predictions"]
         assert best["label"] == "blue"
-        assert predict("colours", data=b"text")["type"] == "UnsupportedImage"
+        with pytest.raises(grpc.RpcError, match="UnsupportedImage") as refused:
+            predict("colours", data=b"text")
+        assert refused.value.code() == grpc.StatusCode.INVALID_ARGUMENT
         tensor = {"name": "query", "datatype": "FP32", "shape": [1, 3], "data": [1, 2, 3]}
         body = json.dumps({"inputs": [tensor]}).encode()
         assert predict("similarity", data=body)["outputs"][0]["data"] == [6]
+
+        stream = channel.unary_stream(
+            "/org.pytorch.serve.grpc.inference.InferenceAPIsService/StreamPredictions"
+        )
+        request = field(1, b"colours") + field(3, field(1, b"data") + field(2, plain("blue")))
+        (reply,) = stream(request, timeout=20)
+        assert b'"label":"blue"' in reply
+        assert own.server.client.status().defaults["colours"].restarts == 0
 
 
 def totals(server, model):

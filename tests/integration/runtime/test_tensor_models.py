@@ -203,3 +203,106 @@ def test_a_wrong_yaml_names_the_key_and_the_fix(folder, network, message):
     torch.save({"w": torch.ones(1)}, folder.root / "state.pt")
     with pytest.raises(UserError, match=message):
         built(folder, export(folder, Centred(), torch.zeros(2, 1)), network)
+
+
+@pytest.mark.parametrize(
+    ("operator", "shape", "expected"),
+    [
+        ("Gather(table, at)", "[N]", [30, 40]),
+        ("GatherElements(table, at)", "[N]", [30, 40]),
+        ("GatherND(table, at)", "[N, 1]", [30, 40]),
+    ],
+)
+def test_an_index_out_of_range_is_refused_alone(folder, operator, shape, expected):
+    text = f"""<ir_version: 8, opset_import: ["": 17]>
+        lookup (int64{shape} at) => (float[N] found) <float[4] table = {{10, 20, 30, 40}}> {{
+            found = {operator}
+        }}"""
+    onnx.save(onnx.parser.parse_model(text), folder.root / "m.onnx")
+    rows = [
+        np.reshape(n, (2, 1) if "1" in shape else 2) for n in ([2, -1], [0, 4], [-5, 0], [0, 10**9])
+    ]
+    with built(folder, "m.onnx", batchSize=4) as model:
+        (right, *wrong), _ = answers(model, *(request(at=each) for each in rows))
+    assert right == {"found": expected}
+    assert all("index is out of range" in str(each) for each in wrong)
+
+
+LOOKUPS = {
+    "If": """
+        first = Gather(at, zero)
+        is_first = Equal(first, zero)
+        found = If(is_first) <
+            then_branch = plain () => (float[N] cast) { cast = Cast<to = 1>(at) },
+            else_branch = lookup () => (float[N] taken) { taken = Gather(table, at) }
+        >""",
+    "Loop": """
+        length = Size(at)
+        last, found = Loop(length, yes, zero) <
+            body = each (int64 turn, bool goes_on, int64 before)
+                    => (bool still, int64 index, float taken) {
+                still = Identity(goes_on)
+                index = Gather(at, turn)
+                taken = Gather(table, index)
+            }
+        >""",
+    "If in a Scan": """
+        last, found = Scan(zero, at) <
+            num_scan_inputs = 1,
+            body = each (int64 before, int64 index) => (int64 after, float taken) {
+                after = Identity(index)
+                is_first = Equal(index, zero)
+                taken = If(is_first) <
+                    then_branch = plain () => (float cast) { cast = Cast<to = 1>(index) },
+                    else_branch = lookup () => (float item) { item = Gather(table, index) }
+                >
+            }
+        >""",
+    "function": "found = own.lookup(table, at)",
+}
+
+
+@pytest.mark.parametrize("place", LOOKUPS)
+def test_an_index_is_checked_inside_a_subgraph(folder, place):
+    text = f"""<ir_version: 8, opset_import: ["": 17, "own": 1]>
+        outer (int64[N] at) => (float[N] found)
+        <float[4] table = {{10, 20, 30, 40}}, int64 zero = {{0}}, bool yes = {{1}}>
+        {{ {LOOKUPS[place]} }}
+        <domain: "own", opset_import: ["": 17]>
+        lookup (items, places) => (taken) {{ taken = Gather(items, places) }}"""
+    onnx.save(onnx.parser.parse_model(text), folder.root / "m.onnx")
+    (folder.root / "example.json").write_bytes(request(at=[1, 2]))
+    with built(folder, "m.onnx", example="example.json", batchSize=1) as model:
+        (right, *wrong), _ = answers(model, *(request(at=e) for e in ([2, -1], [4, 1], [1, -5])))
+    assert right == {"found": [30, 40]}
+    assert ["index is out of range" in str(each) for each in wrong] == [True, True]
+
+
+def test_a_sequence_longer_than_its_table_of_positions_is_refused(folder):
+    text = """<ir_version: 8, opset_import: ["": 17]>
+        positions (float[1, N] x) => (float[1, N] y)
+        <float[3] table = {10, 20, 30}, int64 zero = {0}, int64 one = {1}> {
+            shape = Shape(x)
+            length = Gather(shape, one)
+            places = Range(zero, length, one)
+            found = Gather(table, places)
+            y = Add(x, found)
+        }"""
+    onnx.save(onnx.parser.parse_model(text), folder.root / "m.onnx")
+    (folder.root / "example.json").write_bytes(request(x=[[1.0]]))
+    with built(folder, "m.onnx", example="example.json") as model:
+        (right, wrong), _ = answers(model, request(x=[[1.0] * 3]), request(x=[[1.0] * 4]))
+    assert right == {"y": [11, 21, 31]}
+    assert "index is out of range" in str(wrong)
+
+
+def test_an_index_that_arrives_as_a_float_is_checked_too(folder):
+    class Lookup(torch.nn.Embedding):
+        def forward(self, at):
+            return super().forward(at.long())
+
+    torch.export.save(torch.export.export(Lookup(4, 2), (torch.ones(1),)), folder.root / "m.pt2")
+    with built(folder, "m.pt2") as model:
+        (right, wrong), _ = answers(model, request(at=[3.0]), request(at=[4.0]))
+    assert len(right["output"]) == 2
+    assert "out of range" in str(wrong)

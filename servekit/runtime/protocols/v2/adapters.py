@@ -8,6 +8,7 @@ import numpy as np
 from servekit.runtime.datatypes import BYTES, DTYPES, describe_tensor
 from servekit.runtime.errors import BadRequest, attempt
 from servekit.runtime.handlers.base import Handler
+from servekit.runtime.handlers.options import in_order
 from servekit.runtime.handlers.tensor import network_signature
 from servekit.runtime.messages import suggest
 from servekit.runtime.protocols.base64_files import from_base64
@@ -51,8 +52,8 @@ class TensorAdapter:
         self._record = record
         self.signature = network_signature(record)
 
-    def to_request(self, inference: Inference, header_options: Json) -> Request:
-        """A tensor handler takes its options from the YAML alone, so the headers are ignored."""
+    def to_request(self, inference: Inference, outer_options: Json) -> Request:
+        """A tensor handler takes its options from the YAML alone, and none from a request."""
         return Request([inference.inputs], {}, V2Encoder(self._record, inference, self._to_tensors))
 
     def _to_tensors(self, inference: Inference, results: Sequence[Tensors]) -> Tensors:
@@ -66,20 +67,23 @@ class FileAdapter:
     def __init__(self, handler: Handler, record: Record) -> None:
         self._record = record
         self._options = [
-            option_spec(name, option, has_default=name in record.options)
-            for name, option in handler.Options.model_fields.items()
+            option_spec(name, handler.Options.model_fields[name], name in record.options)
+            for name in in_order(handler.Options)
             if name != _IMAGE.name
         ]
-        self._outputs: dict[str, tuple[TensorSpec, Callable[[Any], Any]]] = {
-            member._output.name: (member._output, getattr(handler, attribute))
+        self._outputs: dict[str, tuple[TensorSpec, Callable[[Any], Any], object]] = {
+            member._output.name: (member._output, getattr(handler, attribute), member._padding)
             for base in reversed(type(handler).__mro__)
             for attribute, member in vars(base).items()
             if isinstance(getattr(member, "_output", None), TensorSpec)
         }
-        extras = [spec for spec, _ in self._outputs.values()]
+        self._outputs |= handler._further_outputs()
+        self._options_for = handler._options_for
+        extras = [spec for spec, *_ in self._outputs.values()]
         self.signature = Signature(inputs=[_IMAGE, *self._options], outputs=[_RESULT, *extras])
 
-    def to_request(self, inference: Inference, header_options: Json) -> Request:
+    def to_request(self, inference: Inference, outer_options: Json) -> Request:
+        """`outer_options` come from the query and the headers, and the inputs override them."""
         images = inference.inputs[_IMAGE.name]
         # Clients of a Triton model that batches send the shape [n, 1].
         if images.dtype.kind != "O" or not images.size or images.shape[1:] not in ((), (1,)):
@@ -89,7 +93,8 @@ class FileAdapter:
             )
         check_count(images.size, self._record.limits)
         files = [attempt(from_base64, f) if isinstance(f, str) else f for f in images.flat]
-        options = header_options | {
+        options = self._options_for(list(inference.outputs)) | outer_options
+        options |= {
             spec.name: option_value(spec, inference.inputs[spec.name])
             for spec in self._options
             if spec.name in inference.inputs
@@ -103,10 +108,8 @@ class FileAdapter:
                 shape = inference.inputs[_IMAGE.name].shape
                 outputs[name] = np.array(list(map(to_json, results)), object).reshape(shape)
             else:
-                spec, method = self._outputs[name]
-                outputs[name] = _stack(
-                    spec, list(map(method, results)), getattr(method, "_padding", None)
-                )
+                spec, method, padding = self._outputs[name]
+                outputs[name] = _stack(spec, list(map(method, results)), padding)
         return outputs
 
 

@@ -1,0 +1,1 @@
+"""Pipelines: one image through several models, to one verdict."""
