@@ -1,4 +1,4 @@
-# Needs `pip install transformers`. docs/embeddings.md lists the options.
+# Needs `pip install transformers`. docs/detectors.md lists the options.
 handler: embedder
 networks:
   model:

@@ -41,9 +41,21 @@ class ColourFinder(torch.nn.Module):
         return rows.transpose(1, 2) if self.layout == "yolo columns" else rows
 
 
-def save_onnx(module, path, size=SIZE, **metadata):
+class Changed(torch.nn.Module):
+    """A ColourFinder whose output goes through a function."""
+
+    def __init__(self, layout, change):
+        super().__init__()
+        self.finder, self.change = ColourFinder(layout), change
+
+    def forward(self, pixels):
+        return self.change(self.finder(pixels))
+
+
+def save_onnx(module, path, size=SIZE, free_axes=(), **metadata):
+    keys = {"input_names": ["images"], "dynamic_axes": {"images": list(free_axes)}}
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(module, (torch.zeros(1, 3, size, size),), path, dynamo=False)
+        torch.onnx.export(module, (torch.zeros(1, 3, size, size),), path, dynamo=False, **keys)
     onnx.helper.set_model_props(model := onnx.load(path), {k: str(v) for k, v in metadata.items()})
     onnx.save(model, path)
 

@@ -3,6 +3,7 @@
 import json
 from typing import Annotated, Any, Literal
 
+import cv2
 import numpy as np
 from pydantic import BeforeValidator, Field
 
@@ -17,7 +18,7 @@ from servekit.runtime import (
 )
 
 from .fitting import Fitter
-from .layouts import decode, suppress_overlaps
+from .layouts import Layout, suppress_overlaps
 
 
 def _split_names(value: object) -> object:
@@ -27,6 +28,7 @@ def _split_names(value: object) -> object:
 
 class Detector(ImageHandler):
     task = "detector"  # this also tells the build to read the weights as a detector's
+    may_share_process = True  # remove this line from a copy that changes process-wide state
 
     class Options(BaseOptions):
         min_score: float = Field(default=0.5, ge=0, le=1, description="The lowest score to return.")
@@ -48,17 +50,21 @@ class Detector(ImageHandler):
         self.labels = self.file("labels.txt").read_text(encoding="utf-8").splitlines()
         # What the build found out about the network's input and outputs.
         facts = json.loads(self.file("model.detection.json").read_bytes())
-        self.layout, self.fitter = facts["layout"], Fitter(**facts["fitting"])
-        self.min_side = self.fitter.min_side
+        self.layout = Layout(**facts["outputs"])
+        self.fitter = Fitter(**facts["fitting"], **facts["resizing"])
+        cv2.setNumThreads(1)  # the cores belong to the other workers, and to the engine
 
     def preprocess(self, image: Image, context: ImageContext) -> NDArray:
         pixels, context.state["window"] = self.fitter.fit(image)
         context.state["size"] = pixels.shape[1::-1]
         return pixels
 
+    def working_bytes(self, width: int, height: int) -> float:
+        return self.fitter.working_bytes((width, height))
+
     def postprocess(self, outputs: Any, options: Options, context: ImageContext) -> Any:
         outputs = outputs if isinstance(outputs, tuple) else (outputs,)
-        found = decode(self.layout, outputs, context.state["size"], len(self.labels))
+        found = self.layout.decode(outputs, context.state["size"], len(self.labels))
         found = found.only(
             (found.scores >= options.min_score) & self._is_wanted(options)[found.classes]
         )

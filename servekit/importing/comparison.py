@@ -1,17 +1,19 @@
 """Comparing an old archive's answers, on a real server, with the imported model's."""
 
 import json
+import math
 import tempfile
 from collections.abc import Mapping
+from copy import copy
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from servekit.common.archive import MANIFEST_FILE, Archive
-from servekit.common.errors import UserError
 from servekit.common.loaded_archive import LoadedArchive
 from servekit.common.project import Project
 from servekit.runtime.errors import RequestError
 from servekit.server.client import Refused
+from servekit.server.monitoring.readiness import failure
 from servekit.server.private import private_server
 from servekit.tasks.registry import task_of
 
@@ -28,7 +30,8 @@ def compare(project: Project, old: Archive, new: Path, images: Mapping[str, byte
     theirs = _old_answers(project, old, images)
     shares, gaps = {}, [0.0]
     with LoadedArchive(new, on_cpu=True) as model:
-        task = task_of(model.record)
+        task = copy(task_of(model.record))
+        task.score_tolerance = math.inf  # the scores' gap is reported by itself
         for name, old_answer in theirs.items():
             (answer,) = model.answer([images[name]])
             shares[name] = (
@@ -50,8 +53,9 @@ def _old_answers(project: Project, old: Archive, images: Mapping[str, bytes]) ->
                 answers[name] = server.client.predict(f"{old.name}/{old.version}", image)
             except Refused as error:  # the stock handlers fail on grey images and on transparency
                 refusal = error
-    if not answers:
-        raise UserError(f"The old archive answered none of the images: {refusal}")
+        if not answers:
+            problem = f"The old archive answered none of the images: {refusal}."
+            raise failure(server.logs, problem, old)
     return answers
 
 

@@ -52,7 +52,6 @@ def import_archive(project: Project, path: Path, name: str | None, images: Path 
         except BaseException:
             shutil.rmtree(folder)
             raise
-        model_files.add_handler(project, old.handler)
         say(f"Wrote {yaml} and {folder}/")
         if unused := old.unused_keys():
             warn(f"These settings have no key in servekit, and are left out: {listed(unused, 10)}")

@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 
 from servekit.common.errors import UserError
-from servekit.common.project import Project, starter_folder
+from servekit.common.project import Project
 from servekit.importing.old_archive import OldArchive
 from servekit.runtime.types import Json
 
@@ -59,16 +59,6 @@ def write_yaml(path: Path, keys: Json) -> None:
     path.parent.mkdir(exist_ok=True)
     with path.open("x", encoding="utf-8") as file:
         yaml.dump(keys, file, _Dumper, sort_keys=False, allow_unicode=True)
-
-
-def add_handler(project: Project, name: str) -> None:
-    """A project from an earlier release may lack the handler."""
-    if not any((project.handlers / each).exists() for each in (name, f"{name}.py")):
-        (source,) = (starter_folder() / "handlers").glob(f"{name}*")
-        project.handlers.mkdir(exist_ok=True)
-        (shutil.copytree if source.is_dir() else shutil.copyfile)(
-            source, project.handlers / source.name
-        )
 
 
 class _Dumper(yaml.SafeDumper):

@@ -8,7 +8,8 @@ from typing import Any
 class Entry:
     def initialize(self, context: Any) -> None:
         # Use the archive's own copy of the runtime, whatever is installed or on PYTHONPATH.
-        sys.path.insert(0, str(Path(__file__).parent))
+        if sys.path[0] != (folder := str(Path(__file__).parent)):
+            sys.path.insert(0, folder)
         # Imported here, because TorchServe hides an ImportError from the top of the file.
         from servekit.runtime.torchserve.worker import Worker
 

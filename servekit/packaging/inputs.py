@@ -1,9 +1,9 @@
 """Everything that goes into one archive, found, checked and fingerprinted before any slow work."""
 
 import ast
-import glob
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -13,7 +13,9 @@ import servekit
 from servekit.common import samples
 from servekit.common.digests import digest, digest_path, visible_files
 from servekit.common.errors import UserError
-from servekit.common.project import starter_folder
+from servekit.common.loaded_archive import own_record
+from servekit.common.project import built_in_handlers, handlers_in
+from servekit.packaging.pipelines.staging import Member
 from servekit.packaging.spec.model_file import ModelFile, NetworkEntry, Say
 from servekit.packaging.weights import paddle
 from servekit.packaging.weights.sources import Source, locate
@@ -21,7 +23,7 @@ from servekit.runtime.messages import suggest
 
 PACKAGE = Path(servekit.__file__).parent
 _CODE_THAT_BUILDS = ("__init__.py", "common", "packaging", "runtime", "tasks")
-_TOOLS = ("servekit", "torch", "torchvision", "timm", "openvino", "nncf", "torch-model-archiver")
+_TOOLS = ("torch", "torchvision", "timm", "openvino", "nncf", "torch-model-archiver")
 
 # These weights keep their accuracy when calibrated on the sample photos (docs/performance.md).
 _VALIDATED_FOR_INT8 = ("hf:timm/resnet18.a1_in1k", "hf:timm/resnet50.a1_in1k")
@@ -36,21 +38,37 @@ class Inputs:
     networks: list[tuple[NetworkEntry, Source]]
     networks_fingerprint: str
     fingerprint: str
+    members: Mapping[str, Member] = field(default_factory=dict)  # a pipeline's
+
+    def with_members(self, members: Mapping[str, Member]) -> "Inputs":
+        records = {name: own_record(each.archive) for name, each in members.items()}
+        # A gate on the shared layers goes through a member's handler.
+        versions = {name: each.version for name, each in records.items()}
+        return replace(
+            self,
+            members=members,
+            networks_fingerprint=digest([self.networks_fingerprint, versions]),
+            fingerprint=digest([self.fingerprint, versions]),
+        )
+
+    @property
+    def has_built_in_handler(self) -> bool:
+        return _is_built_in(self.handler)
 
 
 def gather(model: ModelFile, say: Say) -> Inputs:
     spec = model.spec
-    handler = _find_handler(model)
+    handler = _find_handler(model, say)
     files = [model.existing_path(("files",), written) for written in spec.files]
     if len({file.name for file in files}) < len(files):
         raise model.error(("files",), "two of them have the same name. Rename one.")
     example = _example(model)
     entries = [NetworkEntry(model, name, say) for name in spec.networks]
-    for entry in entries:  # before any download; OCR's networks are named for their roles
-        _check_precision(entry, is_ocr=entry.name in get_args(paddle.Role))
+    for entry in entries:  # before any download; Paddle's networks are named for their roles
+        _check_precision(entry, is_paddle=entry.name in get_args(paddle.Role))
     networks = [(entry, locate(entry)) for entry in entries]
     for entry, source in networks:
-        _check_precision(entry, is_ocr=source.kind == "paddle")
+        _check_precision(entry, is_paddle=source.kind == "paddle")
 
     handler_side = [
         digest_path(handler),
@@ -73,7 +91,7 @@ def gather(model: ModelFile, say: Say) -> Inputs:
 
 @cache
 def tool_versions() -> dict[str, str]:
-    return {tool: metadata.version(tool) for tool in _TOOLS}
+    return {"servekit": servekit.__version__} | {tool: metadata.version(tool) for tool in _TOOLS}
 
 
 def _example(model: ModelFile) -> bytes:
@@ -98,7 +116,7 @@ def _network_inputs(entry: NetworkEntry, source: Source) -> list[object]:
     return inputs
 
 
-def _check_precision(entry: NetworkEntry, is_ocr: bool) -> None:
+def _check_precision(entry: NetworkEntry, is_paddle: bool) -> None:
     spec = entry.spec
     if spec.precision == "fp32":
         if spec.calibration:
@@ -108,7 +126,7 @@ def _check_precision(entry: NetworkEntry, is_ocr: bool) -> None:
         raise entry.error(
             "engine", f"{spec.precision} runs on OpenVINO. Remove this key, or use fp32."
         )
-    if spec.precision == "bf16" or is_ocr:  # the build has images to check these
+    if spec.precision == "bf16" or is_paddle:  # the build has images to check these
         return
     if spec.precision == "auto":
         raise entry.error("precision", "auto is for OCR's networks. Use fp32, bf16 or int8.")
@@ -121,17 +139,24 @@ def _check_precision(entry: NetworkEntry, is_ocr: bool) -> None:
         )
 
 
-def _find_handler(model: ModelFile) -> Path:
-    folder = model.project.handlers
-    handlers = {path.stem: path for path in folder.glob("[!_.]*.py")}
-    handlers |= {path.parent.name: path.parent for path in folder.glob("*/__init__.py")}
+def _is_built_in(handler: Path) -> bool:
+    """Whether this is a built-in handler, or a copy of one that is the same in every byte."""
+    built_in = built_in_handlers().get(handler.stem)
+    return built_in is not None and digest_path(built_in) == digest_path(handler)
+
+
+def _find_handler(model: ModelFile, say: Say) -> Path:
+    """The project's own handler of the YAML's name, or else the built-in one."""
+    folder, built_in = model.project.handlers, built_in_handlers()
+    handlers = built_in | handlers_in(folder)
     name = model.spec.handler.removeprefix("handlers/").removesuffix(".py")
-    shipped = next((starter_folder() / "handlers").glob(f"{glob.escape(name)}*"), None)
-    if name not in handlers and shipped and shipped.stem == name:
-        raise model.error(("handler",), f"there is no {name!r} in {folder}/. Copy {shipped} there.")
     if name not in handlers:
-        raise model.error(
-            ("handler",), f"there is no {name!r} in {folder}/. {suggest(name, sorted(handlers))}"
+        problem = f"{name!r} is neither built in nor in {folder}/."
+        raise model.error(("handler",), f"{problem} {suggest(name, sorted(handlers))}")
+    if name in built_in and handlers[name].resolve() != built_in[name].resolve():
+        say(
+            f"{handlers[name]} hides the built-in handler {name!r}, so servekit's fixes don't "
+            "reach this model. Delete that copy, unless you have changed it."
         )
     for file in visible_files(handlers[name]):
         if file.suffix == ".py":

@@ -9,15 +9,21 @@ from model_archiver import model_packaging_utils as archiver
 from servekit.common.digests import visible_files
 from servekit.common.errors import UserError
 from servekit.packaging.inputs import PACKAGE, Inputs
-from servekit.runtime.record import EXAMPLE_FILE, FILES_DIR, HANDLER_DIR, RECORD_FILE, Record
+from servekit.runtime.record import (
+    ENTRY_FILE,
+    EXAMPLE_FILE,
+    FILES_DIR,
+    HANDLER_DIR,
+    RECORD_FILE,
+    Record,
+)
 
-_ENTRY_FILE = "servekit_entry.py"
 _CONFIG_FILE = "model-config.yaml"
 
 
 def stage_code_and_files(inputs: Inputs, stage: Path) -> None:
     """Put everything but the networks and the record in the folder `stage`."""
-    _copy(PACKAGE / "packaging" / "entry.py", stage / _ENTRY_FILE)
+    _copy(PACKAGE / "packaging" / "entry.py", stage / ENTRY_FILE)
     _copy(PACKAGE / "__init__.py", stage / "servekit" / "__init__.py")
     _copy(PACKAGE / "runtime", stage / "servekit" / "runtime")
     handler = stage / HANDLER_DIR
@@ -35,7 +41,7 @@ def pack(stage: Path, record: Record) -> Path:
     # copy every file there. These are its other two steps.
     manifest = archiver.ModelExportUtils.generate_manifest_json(
         archiver.ModelArchiverConfig(
-            record.name, _ENTRY_FILE, record.version, config_file=_CONFIG_FILE
+            record.name, ENTRY_FILE, record.version, config_file=_CONFIG_FILE
         )
     )
     try:  # uncompressed, since weights barely compress

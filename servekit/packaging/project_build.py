@@ -1,5 +1,6 @@
 """`servekit archive`: building several of a project's models, and reporting on each."""
 
+from functools import partial
 from pathlib import Path
 
 from servekit.common.errors import UserError
@@ -24,7 +25,7 @@ def build_models(project: Project, names: list[str], force: bool, ocr_weights: P
     for model in models:
         say(f"{model.name}:")
         try:
-            _build(model, force)
+            _build(model, force, ocr_weights)
         except UserError as error:
             if isinstance(error, HubRefused) and model.name == "ocr":
                 ocr_was_refused = True
@@ -46,7 +47,7 @@ def build_all(project: Project, force: bool, ocr_weights: Path | None) -> bool:
     for name in names:
         say(f"{name}:")
         try:
-            _build(_read(project, name, ocr_weights), force)
+            _build(_read(project, name, ocr_weights), force, ocr_weights)
         except Exception as error:  # whatever is wrong with one model, the others still build
             reason = str(error) if isinstance(error, UserError) else repr(error)
             report_error(reason)
@@ -64,8 +65,9 @@ def _read(project: Project, name: str, ocr_weights: Path | None) -> ModelFile:
     return model
 
 
-def _build(model: ModelFile, force: bool) -> None:
-    record = build_archive(model, lambda line: say(f"  {line}"), force)
+def _build(model: ModelFile, force: bool, ocr_weights: Path | None) -> None:
+    read = partial(_read, model.project, ocr_weights=ocr_weights)
+    record = build_archive(model, lambda line: say(f"  {line}"), force, read)
     engines = ", ".join(dict.fromkeys(str(each.tuned) for each in record.networks.values()))
     path = model.project.archive_path(model.name)
     say(f"  {path}, version {record.version}, {engines or 'no network'}")

@@ -1,13 +1,14 @@
-"""`servekit init`: a new project folder from the files that the wheel carries."""
+"""`servekit init` and `copy-handler`: writing out the files that the wheel carries."""
 
 import shutil
 from pathlib import Path
 
 from servekit.common.errors import UserError
-from servekit.common.project import starter_folder
+from servekit.common.project import Project, built_in_handlers, handlers_in, starter_folder
 from servekit.common.samples import write_samples
+from servekit.runtime.messages import suggest
 
-_STARTER_NAMES = ("config.properties", "handlers", "models", "loadtests/locustfile.py")
+_STARTER_NAMES = ("config.properties", "models", "loadtests/locustfile.py")
 
 _MAKEFILE = """\
 SERVEKIT ?= servekit
@@ -46,16 +47,32 @@ def create_project(folder: Path) -> None:
             f"{folder} already has {', '.join(taken)}, so nothing was written. Name a new or an "
             "empty folder."
         )
-    source = starter_folder()
-    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "handlers").mkdir(parents=True, exist_ok=True)
     for name in _STARTER_NAMES:
-        if (source / name).is_dir():
-            skip = shutil.ignore_patterns("__pycache__")
-            shutil.copytree(source / name, folder / name, ignore=skip)
-        else:
-            (folder / name).parent.mkdir(exist_ok=True)
-            shutil.copyfile(source / name, folder / name)
+        _copy(starter_folder() / name, folder / name)
     (folder / "Makefile").write_text(_MAKEFILE)
     if not (folder / ".gitignore").exists():
         (folder / ".gitignore").write_text(_GITIGNORE)
     write_samples(folder / "samples")
+
+
+def copy_handler(project: Project, name: str) -> Path:
+    """Write a built-in handler into the project's handlers/, and return the copy's path."""
+    if not project.model_files():
+        raise project.no_models_error()
+    built_in = built_in_handlers()
+    if name not in built_in:
+        raise UserError(f"There is no built-in handler {name!r}. {suggest(name, sorted(built_in))}")
+    copy = handlers_in(project.handlers).get(name, project.handlers / built_in[name].name)
+    if copy.exists():
+        raise UserError(f"{copy} exists, so nothing was written. Move it away first.")
+    _copy(built_in[name], copy)
+    return copy
+
+
+def _copy(source: Path, target: Path) -> None:
+    target.parent.mkdir(exist_ok=True)
+    if source.is_dir():
+        shutil.copytree(source, target, ignore=shutil.ignore_patterns("__pycache__"))
+    else:
+        shutil.copyfile(source, target)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from json import dumps
 from pathlib import Path
@@ -10,14 +11,16 @@ from typing import Any, NamedTuple, TypeAlias
 from PIL.Image import Image
 
 from servekit.common.errors import UserError
-from servekit.common.input_files import IMAGE_SUFFIXES
+from servekit.common.input_files import VISUAL_SUFFIXES
 from servekit.common.intervals import Interval
 from servekit.common.loaded_archive import LoadedArchive
 from servekit.common.samples import PHOTO_FILES
 from servekit.runtime.errors import RequestError
 from servekit.runtime.handlers.base import Handler
-from servekit.runtime.record import Limits
+from servekit.runtime.record import Limits, Record
+from servekit.runtime.steps.conditions import findings_in
 from servekit.runtime.types import NDArray
+from servekit.tasks.score_shifts import TOLERANCE, Shift, shifts
 
 Progress: TypeAlias = Callable[[list[Any]], Iterable[Any]]  # wraps a list in a progress bar
 
@@ -41,16 +44,39 @@ class Finding(NamedTuple):
 
 
 class Task:
-    """Subclass this in a module of servekit/tasks/. By itself it is the task of any JSON."""
+    """Subclass this in a folder of servekit/tasks/. By itself it is the task of any JSON."""
 
     name = "json"
-    suffixes = IMAGE_SUFFIXES  # of the files that a load test takes from a folder
+    suffixes = VISUAL_SUFFIXES  # of the files that a load test takes from a folder
     samples: tuple[str, ...] = PHOTO_FILES  # what a load test sends when it is given no folder
     agreement_means = "the share of replies that are equal, with numbers within 1%"
     usual_agreement = 0.9  # `deploy` warns below this
+    score_tolerance = TOLERANCE  # two scores that lie further apart disagree
+    min_score = 0.0  # below which the model's results leave a label out
+    default_top_k: int | None = None  # of the task's built-in handler, if it cuts a ranking
+    top_ks: tuple[object, ...] = ()  # the lengths to which the compared versions cut a ranking
+    # The full name of its Exporter's class, which only a build imports. None for the usual one.
+    exporter: str | None = None
     has_gate = False  # whether `judge` is written
     has_vectors = False  # whether `vector` is
     scoring_options: Mapping[str, object] = {}  # with which a result holds all that a metric needs
+
+    def of(self, record: Record) -> "Task":
+        """The task for one archive, which may know more than the results show."""
+        own, least = copy(self), record.options.get("min_score")
+        own.min_score = least if isinstance(least, int | float) else self.min_score
+        return own.compared_with(record)
+
+    def compared_with(self, record: Record | None) -> "Task":
+        """A copy of the task that also knows the top_k of the archive with this record."""
+        own = copy(self)
+        own.top_ks += (record.options.get("top_k", self.default_top_k),) if record else ()
+        return own
+
+    @property
+    def thresholds(self) -> set[float]:
+        """The scores at which the model, or a usual client of it, decides something."""
+        return {0.5, 0.9, self.min_score} - {0}
 
     def check(self, result: Any) -> bool:
         """Whether a result has this task's shape. A LookupError or TypeError counts as False."""
@@ -89,6 +115,17 @@ class Task:
     def agreement(self, a: Any, b: Any) -> float:
         """How far two results for the same file agree, from 0 to 1."""
         return float(_is_alike(a, b))
+
+    def shifts(self, a: Any, b: Any) -> list[Shift]:
+        """Each label's best score in two results for the same file."""
+        live, new = (
+            {each.label: each.score for each in sorted(findings_in(e) or (), key=lambda f: f.score)}
+            for e in (a, b)
+        )
+        return shifts(live, new, self.min_score, self.top_ks)
+
+    def flags(self, result: Any) -> list[str]:
+        return []
 
     def score(
         self, folder: Path, labels: list[str], results: Mapping[Path, Any]

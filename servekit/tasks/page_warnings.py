@@ -10,21 +10,42 @@ from servekit.runtime.media.documents import PageRange
 
 
 class PageWarning(NamedTuple):
-    position: int  # among the reply's pages, from 0
+    position: int | None  # among the reply's pages, from 0. None is for the whole file.
     type: str
     message: str
+    number: int | None = None  # of its page in the file, if the reply says
 
     def describe(self, file: object, options: Mapping[str, object]) -> str:
         """The line to print. `options` are the request's, merged over the YAML's defaults."""
-        page = page_number(self.position, options)
-        return f"{file}, page {page}: {self.type}: {self.message}"
+        page = ""
+        if self.position is not None:
+            page = f", page {self.number or page_number(self.position, options)}"
+        return f"{file}{page}: {self.type}: {self.message}"
 
 
 def warnings_in(reply: Any) -> list[PageWarning]:
-    """The warnings of a reply's pages. A reply of any other shape has none."""
-    pages = reply.get("pages") if isinstance(reply, dict) else None
-    return [
-        PageWarning(position, str(each.get("type", "Warning")), str(each.get("message", "")))
+    """The warnings of a reply's frames and pages. A reply of any other shape has none."""
+    fields = reply if isinstance(reply, dict) else {}
+    unread = [
+        PageWarning(None, each["type"], each["message"])
+        for each in page_warnings(fields)
+        if each.get("type") == "UnreadFrames"
+    ]
+    if isinstance(steps := fields.get("steps"), dict):  # a pipeline's
+        return unread + [
+            each._replace(type=f"step {name}: {each.type}")
+            for name, own in steps.items()
+            for result in (own if isinstance(own, list) else [own])
+            for each in warnings_in(result)
+        ]
+    pages = fields.get("pages")
+    return unread + [
+        PageWarning(
+            position,
+            str(each.get("type", "Warning")),
+            str(each.get("message", "")),
+            page.get("number"),
+        )
         for position, page in enumerate(pages if isinstance(pages, list) else ())
         for each in page_warnings(page)
     ]
@@ -42,7 +63,7 @@ def chosen_pages(options: Mapping[str, object]) -> list[PageRange] | None:
 
 
 def page_number(position: int, options: Mapping[str, object]) -> int:
-    """The number in the file of a reply's page. A reply holds only the chosen pages, in order."""
+    """The number in the file of a page that has no `number`, as a user's handler may give it."""
     try:
         ranges = chosen_pages(options) or [(1, None)]
     except RequestError:  # a handler whose own option has that name

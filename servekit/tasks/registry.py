@@ -33,7 +33,7 @@ def task_of(record: Record | None, result: Any = None, handler: Handler | None =
     from their loaded handler, or else from one of their results.
     """
     if record and record.task:
-        return task_named(record.task)
+        return task_named(record.task).of(record)
     if handler:
         return task_named("ocr" if isinstance(handler, DocumentHandler) else "classifier")
     return next((task for task in tasks().values() if task.recognises(result)), ANY_JSON)

@@ -9,7 +9,7 @@ import numpy as np
 from servekit.common.intervals import paired_difference, proportion
 from servekit.runtime.types import NDArray
 from servekit.tasks.base import Finding
-from servekit.tasks.tags import mean_average_precision
+from servekit.tasks.classifier.tags import mean_average_precision
 
 _MIN_SHARE = 0.99  # of fp32's score
 _MIN_AGREEMENT = 0.95

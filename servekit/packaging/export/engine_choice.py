@@ -7,40 +7,31 @@ from pathlib import Path
 
 import numpy as np
 
+from servekit.packaging.export.exporter import Exporter
 from servekit.packaging.export.gates import Trials
-from servekit.packaging.export.ocr.precisions import OcrPrecisions
+from servekit.packaging.export.layers import Layers
 from servekit.packaging.export.openvino_graphs import from_torch, save_graph
-from servekit.packaging.export.precisions import check_bf16, write_int8
-from servekit.packaging.export.recorder import Call, Recorder
-from servekit.packaging.export.reference import first_line
+from servekit.packaging.export.proof import Proof
+from servekit.packaging.export.recorder import Call
 from servekit.packaging.export.variants import (
-    NO_BF16,
     OPENVINO_BF16,
     OPENVINO_FP32,
     OPENVINO_INT8,
     TORCH_FP32,
     time_in_turns,
 )
-from servekit.packaging.spec.model_file import NetworkEntry
-from servekit.runtime.engines import Engine, has_bf16, open_engine
+from servekit.runtime.engines import Engine, open_engine
 from servekit.runtime.engines.checking import TOLERANCE, Probe, distance, probe_file
+from servekit.runtime.messages import first_line
 from servekit.runtime.record import NetworkRecord, Variant
-from servekit.tasks.base import Task
 
 # Only a clear loss overrules the YAML, so that timing noise doesn't change what is built.
 _CLEARLY_SLOWER, _SLACK_MS = 1.1, 1
 
 
-def choose_engine(
-    entry: NetworkEntry,
-    record: NetworkRecord,
-    folder: Path,
-    recorder: Recorder,
-    probe: Call,
-    task: Task,
-    ocr: OcrPrecisions,
-) -> None:
-    """Set `record.tuned`, and leave in `folder` only the graphs that the archive needs."""
+def choose_engine(trials: Trials, exporter: Exporter, probe: Call, proof: Proof | None) -> None:
+    """Set the record's `tuned`, and leave in its folder only the graphs that the archive needs."""
+    entry, record, folder, recorder = trials.entry, trials.record, trials.folder, trials.recorder
     inputs, _ = probe
     engines: dict[Variant, Engine] = {record.reference: recorder.engines[entry.name].engine}
 
@@ -51,7 +42,7 @@ def choose_engine(
     def add_if_correct(variant: Variant, calls: list[Call]) -> None:
         engine = open_engine(folder, record, variant, threads=1)
         # The median, because even good int8 clips the top score of a few images.
-        error = statistics.median(distance(engine.run(*x)[0], wanted) for x, wanted in calls)
+        error = statistics.median([distance(engine.run(*x)[0], y) for x, y in calls] or [0])
         if record.signature:  # a tensor model, whose outputs all reach the client unchanged
             specs = zip(record.signature.inputs, inputs, strict=True)
             batch = [np.concatenate([x, x[::-1] / 2]) if s.batched else x for s, x in specs]
@@ -60,28 +51,24 @@ def choose_engine(
         elif variant.precision == "fp32":  # a detector's boxes are in a further output
             pairs = zip(engine.run(*inputs), engines[record.reference].run(*inputs), strict=True)
             error = max(distance(*each) for each in pairs)
-        if error <= TOLERANCE[variant.precision]:
-            engines[variant] = engine
-        else:
+        if not error <= TOLERANCE[variant.precision]:
             note(f"{variant} answers wrongly on this CPU (error {error:.2f}), so falling back")
+        elif proof and variant.precision == "fp32" and not proof.holds_on(engine):
+            note(f"{variant} does not give the library's results, so falling back")
+        else:
+            engines[variant] = engine
 
-    if record.reference == TORCH_FP32 and entry.spec.engine != "torch" and _suits_openvino(record):
+    may_convert = record.reference == TORCH_FP32 and entry.spec.engine != "torch"
+    if may_convert and _suits_openvino(record, folder):
         try:
             graph = from_torch(folder / record.reference.file, record)
             save_graph(graph, folder / OPENVINO_FP32.file)
             add_if_correct(OPENVINO_FP32, [probe])
         except Exception as error:  # an operator that OpenVINO lacks can surface as anything
             note(f"OpenVINO can't run this network ({first_line(error)}), so falling back")
-    trials = Trials(entry, record, folder, recorder, task)
-    if entry.spec.precision != "fp32" and record.varying_shapes:
-        engines |= ocr.passing(entry, record, folder)
-    elif entry.spec.precision == "int8" and OPENVINO_FP32 in engines:
-        add_if_correct(OPENVINO_INT8, write_int8(trials))
-    elif entry.spec.precision == "bf16" and not has_bf16():
-        note(NO_BF16)
-    elif entry.spec.precision == "bf16" and OPENVINO_FP32 in engines:
-        check_bf16(trials)
-        add_if_correct(OPENVINO_BF16, [probe])
+    if entry.spec.precision != "fp32" and OPENVINO_FP32 in engines:
+        for variant, calls in exporter.lower_precisions(trials, probe, note).items():
+            add_if_correct(variant, calls)
 
     times = time_in_turns(engines, inputs)
     record.tuned = pick(times, note)
@@ -93,6 +80,8 @@ def choose_engine(
     timings = ", ".join(f"{each} {ms:.1f} ms" for each, ms in times.items())
     entry.say(f"{which}on one core: {timings}")
 
+    if record.preprocess and record.tuned.engine == "openvino":
+        Layers.of(folder / OPENVINO_FP32.file).write(folder)
     kept = {file for variant in record.variants for file in variant.files}
     for file in {*OPENVINO_FP32.files, *OPENVINO_INT8.files} - kept:
         (folder / file).unlink(missing_ok=True)
@@ -102,14 +91,18 @@ def choose_engine(
             Probe(list(inputs), output).write(folder, probe_file(record, variant))
 
 
-def _suits_openvino(record: NetworkRecord) -> bool:
+def _suits_openvino(record: NetworkRecord, folder: Path) -> bool:
     """Whether OpenVINO is safe for this network. It narrows 64-bit numbers, and gives no error for
     an index out of range, or for an axis that breaks a rule such as 2*n."""
     if record.signature is None:  # a script of any size has control flow, as detectors do
         return not (record.scripted and record.any_size)
     specs = record.signature.inputs + record.signature.outputs
     is_plain = all(a.isidentifier() for spec in record.signature.inputs for a in spec.axes.values())
-    return is_plain and not record.scripted and all(spec.datatype == "FP32" for spec in specs)
+    if record.scripted or not is_plain or any(spec.datatype != "FP32" for spec in specs):
+        return False
+    from servekit.packaging.export.tensors.index_checks import casts_to_integers  # imports onnx
+
+    return not casts_to_integers(folder / record.reference.file)
 
 
 def pick(times: dict[Variant, float], note: Callable[[str], None]) -> Variant:

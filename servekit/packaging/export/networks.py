@@ -1,27 +1,27 @@
 """Exporting all of a model's networks into the staged archive. This is the slow part of a build."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 from servekit.packaging.export.engine_choice import choose_engine
-from servekit.packaging.export.ocr.precisions import OcrPrecisions
+from servekit.packaging.export.exporter import exporter_of
+from servekit.packaging.export.gates import Trials
+from servekit.packaging.export.proof import Exported, Proof
 from servekit.packaging.export.recorder import Recorder
 from servekit.packaging.export.reference import (
-    export_embedder,
     export_reference,
     refuse_unused_keys,
 )
 from servekit.packaging.export.scoring.handler_scores import check_handler_scores
 from servekit.packaging.inputs import Inputs
-from servekit.runtime.engines import Engine
 from servekit.runtime.errors import RequestError
-from servekit.runtime.record import EXAMPLE_FILE, NETWORKS_DIR, NetworkRecord, Record
+from servekit.runtime.record import EXAMPLE_FILE, NETWORKS_DIR, Record
 from servekit.tasks.registry import task_named
 
 
 def build_networks(inputs: Inputs, stage: Path, record: Record, takes_tensors: bool) -> None:
     """Write each network's folder in `stage`, and fill in `record.networks`."""
-    engines = {}
+    engines, libraries = {}, {}
+    exporter = exporter_of(task := task_named(record.task))
     for entry, source in inputs.networks:
         entry.say(f"exporting {entry.spec.weights}")
         (folder := stage / NETWORKS_DIR / entry.name).mkdir(parents=True)
@@ -29,18 +29,16 @@ def build_networks(inputs: Inputs, stage: Path, record: Record, takes_tensors: b
             # Imported here, since onnx is slow to import.
             from servekit.packaging.export.tensors.network import export_tensor_network
 
-            exported = export_tensor_network(entry, source, folder, stage / EXAMPLE_FILE)
+            exported = Exported(*export_tensor_network(entry, source, folder, stage / EXAMPLE_FILE))
         else:
             refuse_unused_keys(entry, source)
-            exported = _exporter(record.task if entry.name == "model" else None)(
-                entry, source, folder
-            )
-        record.networks[entry.name], engines[entry.name] = exported
+            export = exporter.export if entry.name == "model" else export_reference
+            exported = export(entry, source, folder)
+        record.networks[entry.name], engines[entry.name], libraries[entry.name] = exported
 
     for entry, _ in inputs.networks:
         check_handler_scores(entry, stage, record, engines)
     recorder = Recorder(stage, record, engines)
-    ocr = OcrPrecisions(recorder, [entry for entry, _ in inputs.networks])
     for entry, _ in inputs.networks:
         probe = recorder.first_call(entry.name, (stage / EXAMPLE_FILE).read_bytes())
         if isinstance(probe, RequestError):
@@ -52,21 +50,8 @@ def build_networks(inputs: Inputs, stage: Path, record: Record, takes_tensors: b
                 "Remove it, or name an `example` that reaches it.",
             )
         folder = stage / NETWORKS_DIR / entry.name
-        choose_engine(
-            entry,
-            record.networks[entry.name],
-            folder,
-            recorder,
-            probe,
-            task_named(record.task),
-            ocr,
-        )
-
-
-def _exporter(task: str | None) -> Callable[..., tuple[NetworkRecord, Engine]]:
-    """The same weights may be a classifier or an embedder, so the handler's task decides."""
-    if task == "detector":
-        from servekit.packaging.export.detection import export_detector  # imports torchvision
-
-        return export_detector
-    return export_embedder if task == "embedder" else export_reference
+        proof = None
+        if library := libraries[entry.name]:
+            (proof := Proof(entry, library, recorder)).require(inputs.has_built_in_handler)
+        trials = Trials(entry, record.networks[entry.name], folder, recorder, task)
+        choose_engine(trials, exporter, probe, proof)

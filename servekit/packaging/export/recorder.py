@@ -1,6 +1,6 @@
 """Running the handler to learn what it really feeds its networks."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -71,8 +71,14 @@ class Recorder:
         return reply.error or next(iter(self.engines[network].calls), None)
 
     def reply(self, data: bytes, options: Mapping[str, object] | None = None) -> Reply:
+        return self.replies([data], options)[0]
+
+    def replies(self, files: Sequence[bytes], options: Mapping[str, object] | None) -> list[Reply]:
+        """Answer the files as one batch of requests."""
         for engine in self.engines.values():
             engine.calls.clear()
-        request = Request([data], dict(options)) if options else self._pipeline.read_body(data)
-        (reply,) = self._pipeline.run([request], Clock())
-        return reply
+        requests = [
+            Request([data], dict(options)) if options else self._pipeline.read_body(data)
+            for data in files
+        ]
+        return self._pipeline.run(requests, Clock())

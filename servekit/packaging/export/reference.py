@@ -10,14 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from servekit.common.samples import photo
 from servekit.packaging.export import openvino_graphs
 from servekit.packaging.export.preprocessing.recipes import describe_recipe, resolve_recipe
 from servekit.packaging.export.preprocessing.verification import verified_recipe
+from servekit.packaging.export.proof import Exported
 from servekit.packaging.export.scoring.activations import decide_activation, is_one_row_each
 from servekit.packaging.export.scoring.final_activation import find_final_activation
+from servekit.packaging.export.torch_modules import export_module
 from servekit.packaging.export.torchscript import describe_script_input
 from servekit.packaging.export.variants import OPENVINO_FP32, TORCH_FP32
 from servekit.packaging.spec.model_file import NetworkEntry
@@ -30,23 +31,24 @@ from servekit.runtime.engines import Engine, open_engine
 from servekit.runtime.engines.checking import TOLERANCE, rows_are_independent
 from servekit.runtime.engines.torch_programs import SCRIPT_SUFFIX, load_program, load_script
 from servekit.runtime.media.fitting import fit
+from servekit.runtime.messages import first_line
 from servekit.runtime.record import ACTIVATION_FILE, LABELS_FILE, NetworkRecord, Preprocess
 from servekit.runtime.types import NDArray
 
-_GRAPHS = ("onnx", "pt2", "script")
+GRAPHS = ("onnx", "pt2", "script")
 
 
 def export_reference(
-    entry: NetworkEntry, source: Source, folder: Path
-) -> tuple[NetworkRecord, Engine]:
+    entry: NetworkEntry, source: Source, folder: Path, own_labels: list[str] | None = None
+) -> Exported:
     """Write the reference graph, the labels and the activation to `folder`, and open the graph."""
-    record, labels, declared = new_record(entry, source), yaml_labels(entry), None
+    record, labels, declared = new_record(entry, source), yaml_labels(entry) or own_labels, None
     if source.kind == "paddle":
-        from servekit.packaging.export.ocr.paddle_graphs import convert_paddle
+        from servekit.packaging.export.paddle.paddle_graphs import convert_paddle
 
         network = None  # it has no recipe and no activation
         convert_paddle(entry, source, record, folder)
-    elif source.kind in _GRAPHS:
+    elif source.kind in GRAPHS:
         network = copy_graph(entry, source, record, folder)
     else:
         from servekit.packaging.weights.modules import load_module
@@ -58,42 +60,14 @@ def export_reference(
     engine, outputs = open_engine(folder, record, record.reference, threads=1), None
     if record.preprocess:
         entry.say(f"preprocessing: {describe_recipe(record.preprocess)}")
-        outputs = _checked_outputs(entry, engine, record.preprocess, labels)
+        outputs = checked_outputs(entry, engine, record.preprocess, labels)
     if outputs is not None or entry.spec.activation:
         final = find_final_activation(network)
         record.activation, remaining = decide_activation(entry, outputs, final, declared, labels)
         (folder / ACTIVATION_FILE.format(entry.name)).write_text(f"{remaining}\n", "utf-8")
     if labels:
         write_labels(folder, labels)
-    return record, engine
-
-
-def export_embedder(
-    entry: NetworkEntry, source: Source, folder: Path
-) -> tuple[NetworkRecord, Engine]:
-    entry.refuse(["labels", "activation"], "an embedder does not use it")
-    record = new_record(entry, source)
-    if source.kind in _GRAPHS:
-        copy_graph(entry, source, record, folder)
-    else:
-        from servekit.packaging.weights.backbones import load_backbone
-
-        loaded = load_backbone(entry, source)
-        record.preprocess = verified_recipe(entry, loaded.preprocessing)
-        export_module(entry, loaded.module, record, folder)
-    engine = open_engine(folder, record, record.reference, threads=1)
-    if recipe := record.preprocess:
-        entry.say(f"preprocessing: {describe_recipe(recipe)}")
-        _checked_outputs(entry, engine, recipe, None)
-        outputs = engine.run(fit(photo("cat"), recipe)[None])
-        if not (sizes := [each.size for each in outputs if np.squeeze(each[0]).ndim == 1]):
-            raise entry.error(
-                "weights",
-                f"none of the outputs {[list(each.shape) for each in outputs]} is one vector for "
-                "each image. Export the model with its pooling inside.",
-            )
-        entry.say(f"the embedding has {sizes[0]:,} numbers")
-    return record, engine
+    return Exported(record, engine)
 
 
 def write_labels(folder: Path, labels: list[str]) -> None:
@@ -150,42 +124,24 @@ def yaml_labels(entry: NetworkEntry) -> list[str] | None:
     return labels
 
 
-def export_module(
-    entry: NetworkEntry, module: torch.nn.Module, record: NetworkRecord, folder: Path
-) -> Any:
-    recipe = record.preprocess
-    assert recipe
-    example = torch.zeros(2, recipe.depth, recipe.height, recipe.width)  # export fixes a batch of 1
-    shapes = (dict.fromkeys((0, 2, 3) if record.any_size else (0,), torch.export.Dim.DYNAMIC),)
+def _load_torch_graph(entry: NetworkEntry, source: Source, path: Path) -> Any:
     try:
-        program = torch.export.export(module.eval().float(), (example,), dynamic_shapes=shapes)
+        return load_script(path) if source.kind == "script" else load_program(path)
     except Exception as error:
+        save = "torch.jit.save" if source.kind == "script" else "torch.export.save"
         raise entry.error(
-            "weights",
-            f"torch can't export this network at {recipe.height} x {recipe.width} "
-            f"({first_line(error)}). Check preprocess.size, or export it yourself as .pt2 or ONNX.",
+            "weights", f"{source.path} can't be loaded ({first_line(error)}). Use {save}."
         ) from None
-    torch.export.save(program, folder / TORCH_FP32.file)
-    return program
 
 
 def _copy_torch_graph(
     entry: NetworkEntry, source: Source, record: NetworkRecord, folder: Path
 ) -> Any:
-    copy = copy_torch_file(source, folder)
-    try:
-        network = load_script(copy) if record.scripted else load_program(copy)
-    except Exception as error:
-        save = "torch.jit.save" if record.scripted else "torch.export.save"
-        raise entry.error(
-            "weights", f"{source.path} can't be loaded ({first_line(error)}). Use {save}."
-        ) from None
+    network = _load_torch_graph(entry, source, copy_torch_file(source, folder))
     if record.scripted:
         describe_script_input(entry, network, record)
     else:
-        first = network.graph_signature.user_inputs[0]
-        shape = next(node for node in network.graph.nodes if node.name == first).meta["val"].shape
-        _describe_input(entry, [n if isinstance(n, int) else None for n in shape], record)
+        _describe_input(entry, _program_input(network), record)
     return network
 
 
@@ -193,11 +149,37 @@ def _convert_onnx(entry: NetworkEntry, path: Path, record: NetworkRecord, folder
     from servekit.packaging.export import onnx_graphs
 
     graph = openvino_graphs.read_onnx(entry, path)
-    shape = graph.inputs[0].partial_shape
-    _describe_input(entry, [n.get_length() if n.is_static else None for n in shape], record)
+    _describe_input(entry, _onnx_input(graph), record)
     graph = openvino_graphs.with_normalisation(graph, record)
     openvino_graphs.save_graph(graph, folder / OPENVINO_FP32.file)
     return onnx_graphs.copy_for_gpu(path, record, folder)
+
+
+def input_shape(entry: NetworkEntry, source: Source) -> list[int | None]:
+    """The shape of a .pt2 or ONNX graph's one input. None is any length."""
+    if source.kind == "onnx":
+        graph = openvino_graphs.read_onnx(entry, source.path)
+        names, shape = [each.any_name for each in graph.inputs], _onnx_input(graph)
+    else:
+        program = _load_torch_graph(entry, source, source.path)
+        names, shape = program.graph_signature.user_inputs, _program_input(program)
+    if len(names) > 1:
+        raise entry.error(
+            "weights",
+            f"this graph takes {', '.join(map(str, names))}. Export it with the image as its only "
+            "input, or use `handler: tensor`.",
+        )
+    return shape
+
+
+def _program_input(program: Any) -> list[int | None]:
+    first = program.graph_signature.user_inputs[0]
+    shape = next(node for node in program.graph.nodes if node.name == first).meta["val"].shape
+    return [side if isinstance(side, int) else None for side in shape]
+
+
+def _onnx_input(graph: Any) -> list[int | None]:
+    return [n.get_length() if n.is_static else None for n in graph.inputs[0].partial_shape]
 
 
 def _describe_input(
@@ -222,7 +204,7 @@ def _describe_input(
     record.preprocess = resolve_recipe(entry, DefaultPreprocessing(default))
 
 
-def _checked_outputs(
+def checked_outputs(
     entry: NetworkEntry, engine: Engine, recipe: Preprocess, labels: list[str] | None
 ) -> NDArray:
     """Run widely different images, check the network's first output, and return it."""
@@ -246,8 +228,3 @@ def _checked_outputs(
         )
     photos = [fit(photo(name), recipe) for name in ("cat", "galaxies", "tissue")]
     return np.concatenate([together, engine.run(np.stack(photos))[0]])
-
-
-def first_line(error: Exception) -> str:
-    line, _, _ = str(error).strip().partition("\n")
-    return f"{type(error).__name__}: {line[:200]}"

@@ -16,6 +16,7 @@ from servekit.common.project import Project
 from servekit.packaging.spec import schema
 from servekit.packaging.spec.schema import ModelSpec, NetworkSpec
 from servekit.runtime.messages import quote, suggest
+from servekit.runtime.steps.spec import Condition, Step
 
 Key = tuple[str, ...]  # the path to a key, such as ("networks", "model", "weights")
 Say = Callable[[str], None]  # prints one line of a build's report
@@ -28,6 +29,7 @@ _SECTIONS: dict[Key, type[BaseModel]] = {
     ("tunedFor",): schema.HardwareSpec,
     ("networks",): NetworkSpec,
     ("networks", "preprocess"): schema.PreprocessSpec,
+    ("steps",): Step,
 }
 
 
@@ -122,6 +124,10 @@ def _key_lines(path: Path, node: yaml.Node | None, parent: Key) -> dict[Key, int
                 problem = f"already set on line {lines[key]}. Keep one of the two."
                 raise UserError(_located(path, {key: line}, key, problem))
             lines |= {key: line} | _key_lines(path, value, key)
+    elif isinstance(node, yaml.SequenceNode):
+        for index, value in enumerate(node.value):
+            key = (*parent, str(index))
+            lines |= {key: value.start_mark.line + 1} | _key_lines(path, value, key)
     return lines
 
 
@@ -137,12 +143,14 @@ def _explain(problem: ErrorDetails) -> tuple[Key, str]:
             return key, f"unknown key. Use {_OUR_KEY_FOR[key[-1]]!r}."
         if len(key) == 1 and key[0] in NetworkSpec.model_fields:
             return key, "this key belongs to a network. Indent it under one in `networks`."
-        fields = _SECTIONS[key[:-1][::2]].model_fields  # [::2] skips a network's name
+        fields = _SECTIONS.get(key[:-1][::2], Condition).model_fields  # [::2] skips a name
         names = [field.alias or name for name, field in fields.items()]
         return key, f"unknown key. {suggest(key[-1], names)}"
     if problem["type"] == "missing":
         return key, "this key is required. Add it."
     if problem["type"] in ("model_type", "dict_type"):
         return key, f"can't be {quote(problem['input'])}: use indented lines of `key: value`."
+    if problem["type"] == "string_type" and isinstance(problem["input"], bool):
+        return key, "YAML reads yes, no, on and off as true and false. Put the word in quotes."
     advice = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     return key, f"can't be {quote(problem['input'])}: {advice}."

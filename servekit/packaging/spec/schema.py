@@ -26,6 +26,7 @@ from servekit.runtime.record import (
     Priority,
     Sleep,
 )
+from servekit.runtime.steps.spec import Condition, Step
 
 HeadLayer = Literal[
     "linear", "batchnorm", "layernorm", "temperature", "dropout",
@@ -98,6 +99,7 @@ Count = Annotated[int, Field(strict=True, ge=1, le=2**31 - 1)]
 CountOrAuto = Annotated[int | Literal["auto"], _count_or("auto")]
 SwitchOrAuto = Annotated[bool | Literal["auto"], BeforeValidator(_switch_or_auto)]
 PerChannel = Annotated[tuple[float, float, float], BeforeValidator(_per_channel)]
+Name = Annotated[str, Field(pattern=f"^{NAME_PATTERN}$")]
 Text = Annotated[str, Field(min_length=1)]
 
 
@@ -115,6 +117,7 @@ class PreprocessSpec(Section):
     crop: Annotated[Crop, AnyCase] | None = None
     channels: Annotated[Channels, BeforeValidator(_channels)] | None = None
     interpolation: Annotated[Interpolation, AnyCase] | None = None
+    antialias: bool | None = None  # for a detector
     mean: PerChannel | None = None
     std: Annotated[PerChannel, AfterValidator(_above_zero)] | None = None
 
@@ -155,7 +158,9 @@ class HardwareSpec(Hardware, Section):
 
 class ModelSpec(Section):
     handler: Text
-    networks: dict[Annotated[str, Field(pattern=f"^{NAME_PATTERN}$")], NetworkSpec] = {}
+    networks: dict[Name, NetworkSpec] = {}
+    steps: dict[Name, Step] = {}
+    flags: dict[Name, Condition] = {}
     options: dict[str, Any] = {}
     files: list[Text] = []
     example: Text | None = None

@@ -22,6 +22,7 @@ _KIND_OF_SUFFIX: dict[str, Kind] = {
     ".pt2": "pt2",
     ".onnx": "onnx",
 }
+_PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 _HUB_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
@@ -110,7 +111,7 @@ def _from_folder(entry: NetworkEntry, folder: Path, revision: str | None = None)
         )
     if _is_timm(entry, config):
         return Source("timm", weights, (config,), revision, digest_path(weights))
-    companions = (config, *folder.glob("preprocessor_config.json"))
+    companions = (config, *(path for n in _PROCESSOR_FILES if (path := folder / n).is_file()))
     return Source("transformers", weights, companions, revision, digest_path(weights))
 
 
@@ -140,9 +141,21 @@ def _from_hub(entry: NetworkEntry, address: str) -> Source:
     config = _download(entry, repository, "config.json", revision or None)
     commit = config.parent.name  # the other files come from the same commit
     if not _is_timm(entry, config):
-        _download(entry, repository, "preprocessor_config.json", commit)
+        _download_processor(entry, repository, commit)
     _download(entry, repository, _HUB_WEIGHT_FILES[0], commit, otherwise=_HUB_WEIGHT_FILES[1])
     return _from_folder(entry, config.parent, commit)
+
+
+def _download_processor(entry: NetworkEntry, repository: str, commit: str) -> None:
+    """A repository has either file or both, and transformers reads both."""
+    refusals = []
+    for file in _PROCESSOR_FILES:
+        try:
+            _download(entry, repository, file, commit)
+        except HubRefused as error:
+            refusals.append(error)
+    if len(refusals) == len(_PROCESSOR_FILES):
+        raise refusals[0]
 
 
 def _download(

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 
@@ -16,7 +17,6 @@ from servekit.runtime.record import Activation
 _KINDS = {
     "AutoModelForImageClassification": "classifier",
     "AutoModelForObjectDetection": "detector",
-    "AutoModel": "backbone",
 }
 _ACTIVATION_OF_PROBLEM: dict[str, Activation] = {
     "multi_label_classification": "sigmoid",
@@ -46,13 +46,13 @@ def load_pretrained(
     logging: Any = transformers.logging  # the build reports what matters of its messages
     logging.set_verbosity_error()
     logging.disable_progress_bar()
-    kind = _KINDS[auto_class]
+    kind = _KINDS.get(auto_class, "backbone")
     try:
         model, report = getattr(transformers, auto_class).from_pretrained(
             folder, output_loading_info=True, trust_remote_code=False
         )
         processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, AttributeError) as error:
         reason = str(error).splitlines()[0]
         raise entry.error("weights", f"transformers finds no image {kind}: {reason}") from None
     # transformers fills what is missing with random numbers.
@@ -89,12 +89,24 @@ def processor_preprocessing(processor: Any, is_grey: bool) -> DefaultPreprocessi
     )
 
 
+def resample_of(processor: Any) -> str | None:
+    resample = getattr(processor, "resample", None)
+    return None if resample is None else Image.Resampling(resample).name
+
+
+def has_antialiasing(transform: Callable[[Image.Image], Any]) -> bool:
+    """Whether the transform averages away the noise in an image that is several times too large."""
+    side = 4 * max(transform(Image.new("RGB", (64, 64))).shape[1:])
+    noise = np.random.default_rng(0).integers(0, 256, (side, side), np.uint8)
+    halves = np.array([[0, 255]], np.uint8).repeat(32, axis=1).repeat(64, axis=0)
+    noisy, contrast = (transform(Image.fromarray(n).convert("RGB"))[0] for n in (noise, halves))
+    # Noise has 0.29 of the range. Picking 4 pixels keeps half of it, and averaging a sixth.
+    return bool(noisy.std() < 0.1 * (contrast.max() - contrast.min()))
+
+
 def _geometry(processor: Any) -> dict[str, object]:
     """The size and crop, by the common processors' rules. Verification catches any other rule."""
-    resample = getattr(processor, "resample", None)
-    keys: dict[str, object] = {
-        "interpolation": None if resample is None else Image.Resampling(resample).name
-    }
+    keys: dict[str, object] = {"interpolation": resample_of(processor)}
     sizes, crop_pct = processor.size or {}, getattr(processor, "crop_pct", None)
     shortest = sizes.get("shortest_edge")
     box: list[Any] = [sizes.get("height"), sizes.get("width")]

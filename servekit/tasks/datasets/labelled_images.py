@@ -9,14 +9,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from servekit.common.errors import UserError
+from servekit.common.files import read_text
 from servekit.common.input_files import has_file_suffix, image_files, spellings
+from servekit.common.tables import Row, rows_of
 from servekit.runtime.messages import suggest
-from servekit.tasks.datasets.label_table import Row, read_rows
 
 _FILE_COLUMNS = ("file", "filename", "file_name", "path", "image")
 _INDEX_COLUMNS = ("class_index", "index")
 _NAME_COLUMNS = ("label", "class", "name", "class_name", "wnid", "labels", "tags", "tag")
 _FILES_NAMED = 5
+_FOR_TAGS = (
+    "This model gives an image one class. If it was trained to score each tag separately, add "
+    "`activation: sigmoid` to its network and build it again."
+)
 
 
 class Example(NamedTuple):
@@ -147,7 +152,7 @@ def _tags(cell: str, find: Callable[[str], frozenset[int]]) -> list[str]:
 def _read_table(
     table: Path, classes: _Classes, warn: Callable[[str], None], has_tags: bool
 ) -> list[Example]:
-    rows = list(read_rows(table))
+    rows = list(rows_of(read_text(table), "\t"))
     columns = _find_columns(rows)
     find = classes.numbered if columns.is_index else classes.named
     examples: dict[Path, Example] = {}
@@ -175,13 +180,16 @@ def _read_table(
         if has_tags and not columns.header_line:  # each further cell may be another tag
             names += [cell for cell in row.cells[2:] if find(cell)]
         for name in (each for each in names if not find(each)):
+            if not has_tags and len(tags := _tags(label, find)) > 1 and all(map(find, tags)):
+                raise UserError(f"{where}: {path.name} has several tags. {_FOR_TAGS}")
             raise UserError(f"{where}: {classes.unknown(name)}")
         found = frozenset[int]().union(*map(find, names))
         if has_tags:  # a file may also have a row for each tag
             examples[path] = Example(path, found | examples.get(path, Example(path, found)).classes)
             continue
         if path in examples and examples[path].classes != found:
-            raise UserError(f"{where}: {path.name} has another class further up. Keep one.")
+            advice = "Keep one." if isinstance(classes, _OwnClasses) else _FOR_TAGS
+            raise UserError(f"{where}: {path.name} has another class further up. {advice}")
         if path in examples:
             warn(f"{where} repeats {file!r}, which counts once.")
         examples[path] = Example(path, found)

@@ -13,9 +13,10 @@ from servekit.common.intervals import Interval
 from servekit.common.loaded_archive import LoadedArchive
 from servekit.runtime.record import LABELS_FILE, Limits
 from servekit.tasks.base import Evaluation, Finding, Progress, Task, answer_all
-from servekit.tasks.datasets.boxes import read_boxes
+from servekit.tasks.detector.datasets import read_boxes
 from servekit.tasks.detector.drawing import draw_boxes
 from servekit.tasks.detector.scoring import MeanAveragePrecision, detections_in, matched_share
+from servekit.tasks.frames import when
 
 _MIN_SHARE_OF_MAP = 0.99
 _MIN_AGREEMENT = 0.9
@@ -25,7 +26,9 @@ _FEWEST_OBJECTS = 20
 
 class Detection(Task):
     name = "detector"
-    agreement_means = "the share of boxes that both versions find"
+    exporter = "servekit.tasks.detector.export.DetectorExporter"
+    agreement_means = "the share of boxes that both versions find, with close scores"
+    min_score = 0.5
     has_gate = True
     scoring_options = {  # noqa: RUF012
         "min_score": 0.001,
@@ -44,9 +47,10 @@ class Detection(Task):
         return bool(result) and self.is_valid(result)
 
     def describe(self, result: Any) -> list[str]:
+        found = result["detections"] if isinstance(result, dict) else result
         lines = [
-            f"{score:6.1%}  {label}  {[round(each) for each in box]}"
-            for label, score, box in detections_in(result)
+            f"{score:6.1%}  {label}  {[round(each) for each in box]}{when(own)}"
+            for (label, score, box), own in zip(detections_in(result), found, strict=True)
         ]
         return lines or ["(no objects)"]
 
@@ -68,7 +72,7 @@ class Detection(Task):
         return Evaluation(len(truths), scores, ".3f", failures, warnings)
 
     def agreement(self, a: Any, b: Any) -> float:
-        matched, count = matched_share(detections_in(a), detections_in(b))
+        matched, count = matched_share(detections_in(a), detections_in(b), 0, self.score_tolerance)
         return matched / count if count else 1
 
     def score(

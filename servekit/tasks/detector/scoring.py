@@ -11,11 +11,14 @@ import numpy as np
 from servekit.common.errors import UserError
 from servekit.common.intervals import Interval
 from servekit.runtime.types import Json, NDArray
-from servekit.tasks.datasets.boxes import Truth
+from servekit.tasks.detector.true_boxes import Truth
+from servekit.tasks.score_shifts import Shift
 
 _GROUPS = 16  # of images, each left out in turn for the interval
 _SAME_OBJECT = 0.5  # IoU
 _SCORE_SLACK = 0.2
+_BEST_BOXES, _SAME_SCORE = 10, 0.05
+_EDGE_SLACK = 0.01  # of the image's side
 
 
 class Box(NamedTuple):
@@ -37,20 +40,49 @@ def _only_label(detection: Json) -> str:
     return labels[0]
 
 
-def matched_share(a: Sequence[Box], b: Sequence[Box], sure: float = 0) -> tuple[int, int]:
+def matched_share(
+    a: Sequence[Box], b: Sequence[Box], sure: float = 0, tolerance: float = np.inf
+) -> tuple[int, int]:
     """How many of both sides' boxes the other side has too, and how many there are. Only boxes that
-    score `sure` count, and their match may score a little less."""
+    score `sure` count, and their match may score a little less. `tolerance` is for a Shift."""
     from scipy.optimize import linear_sum_assignment
 
     matched = count = 0
     for own, other in ((a, b), (b, a)):
         own = [each for each in own if each.score >= sure]
         other = [each for each in other if each.score >= sure - _SCORE_SLACK]
-        is_same = [[x.label == y.label and _iou(x, y) >= _SAME_OBJECT for y in other] for x in own]
+        is_same = [[_is_same(x, y, tolerance) for y in other] for x in own]
         table = np.reshape(is_same, (len(own), len(other)))
         matched += int(table[linear_sum_assignment(table, maximize=True)].sum())
         count += len(own)
     return matched, count
+
+
+def _is_same(a: Box, b: Box, tolerance: float) -> bool:
+    is_object = a.label == b.label and _iou(a, b) >= _SAME_OBJECT
+    return is_object and Shift(a.label, a.score, b.score).distance <= tolerance
+
+
+def share_of_best_boxes(a: Sequence[Box], b: Sequence[Box], size: Sequence[int]) -> float | None:
+    """The share of each side's best boxes that the other side has too, with nearly the same edges
+    and score. `b` may have been cut to its best. None if neither side has a box."""
+    slack = np.tile(size, 2) * _EDGE_SLACK + 1
+
+    def is_in(one: Box, others: Sequence[Box]) -> bool:
+        return any(
+            each.label == one.label
+            and abs(each.score - one.score) <= _SAME_SCORE
+            and (np.abs(np.subtract(each.box, one.box)) <= slack).all()
+            for each in others
+        )
+
+    count = min(_BEST_BOXES, len(b) or _BEST_BOXES)
+    found = [
+        is_in(one, other)
+        for own, other in ((a, b), (b, a))
+        for one in sorted(own, key=lambda each: -each.score)[:count]
+    ]
+    return float(np.mean(found)) if found else None
 
 
 def _iou(one: Box, two: Box) -> float:

@@ -6,23 +6,23 @@ from typing import Any
 
 from PIL.Image import Image
 
-from servekit.common.errors import UserError
 from servekit.common.input_files import DOCUMENT_SUFFIXES
 from servekit.common.intervals import Interval
 from servekit.common.loaded_archive import LoadedArchive
 from servekit.common.samples import RECEIPT_FILE
-from servekit.runtime.errors import RequestError
 from servekit.runtime.record import Limits
 from servekit.tasks.base import Evaluation, Progress, Task
-from servekit.tasks.datasets.transcripts import read_transcripts
 from servekit.tasks.ocr.drawing import draw_reply
+from servekit.tasks.ocr.evaluation import evaluate
 from servekit.tasks.ocr.tables import tables_as_csv
+from servekit.tasks.ocr.transcripts import read_transcripts
 from servekit.tasks.ocr.word_f1 import count_words, word_f1
 from servekit.tasks.page_warnings import page_number
 
 
 class Ocr(Task):
     name = "ocr"
+    exporter = "servekit.tasks.ocr.export.OcrExporter"
     suffixes = DOCUMENT_SUFFIXES
     agreement_means = "the word F1 of one version's text against the other's"
     samples = (RECEIPT_FILE,)
@@ -46,23 +46,13 @@ class Ocr(Task):
             yield "" if is_only_page else f".page{page}", picture
 
     def tables(self, result: Any, options: Mapping[str, object]) -> Iterator[tuple[str, bytes]]:
-        numbers = [page_number(position, options) for position in range(len(result["pages"]))]
+        numbers = [
+            e.get("number") or page_number(n, options) for n, e in enumerate(result["pages"])
+        ]
         return tables_as_csv(result, numbers)
 
     def evaluate(self, model: LoadedArchive, folder: Path, progress: Progress) -> Evaluation:
-        truths, left_out = read_transcripts(folder)
-        warnings = [f"{path} is left out: it has no .txt beside it." for path in left_out]
-        counts, failures = [], {}
-        for path in progress(list(truths)):
-            (result,) = model.answer([path.read_bytes()])
-            if isinstance(result, RequestError):
-                failures[path], result = str(result), {"text": ""}
-            if not isinstance(result, dict) or not isinstance(result.get("text"), str):
-                raise UserError(
-                    f"{model.record.name}'s reply has no `text`, so it can't be scored."
-                )
-            counts.append(count_words(result["text"], truths[path]))
-        return Evaluation(len(counts), {"word F1": word_f1(counts)}, ".3f", failures, warnings)
+        return evaluate(model, folder, progress)
 
     def agreement(self, a: Any, b: Any) -> float:
         if a["text"] == b["text"]:  # even if neither has a word

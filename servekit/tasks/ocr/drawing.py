@@ -12,8 +12,8 @@ from servekit.runtime.clock import Clock
 from servekit.runtime.media.documents import Document
 from servekit.runtime.record import Limits
 from servekit.runtime.types import Json
+from servekit.tasks.drawing_style import COLOURS, font_for
 from servekit.tasks.page_warnings import chosen_pages, page_warnings
-from servekit.tasks.pens import COLOURS, font_for
 
 _WARNING_COLOUR = "#ff00ff"  # unlike any line's
 _TABLE_COLOUR = "#00a0a0"

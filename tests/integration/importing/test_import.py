@@ -35,7 +35,6 @@ class Small(FasterRCNN):
 
 @pytest.fixture
 def project(tmp_path):
-    """It has no handlers, as a project from an earlier release has no detector."""
     return QuickFolder.create(tmp_path / "project")
 
 
@@ -106,3 +105,17 @@ def test_a_custom_handler_leaves_a_draft_and_a_broken_network_leaves_nothing(pro
     assert (project.root / "weights/old/mine.py").exists()
     assert "weights/old/weights.pth" in (project.root / "weights/old/old.yaml").read_text()
     assert not project.project.model_files()
+
+
+def test_the_old_handlers_own_error_is_shown(project):
+    source = (
+        MODEL_FILE
+        + """
+    def forward(self, images):
+        import os
+        assert "TS_DECODE_INPUT_REQUEST" not in os.environ, "the old network's complaint"
+        return super().forward(images)
+"""
+    )
+    archive(project, "--handler", "image_classifier", *eager(project, source, "Colours")[1])
+    assert "the old network's complaint" in project.call("import", "old.mar", expect=1).stderr

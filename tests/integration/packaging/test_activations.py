@@ -11,7 +11,7 @@ from tests.support import colour_network, plain, save_pt2
 from tests.weights import CAT, sensitive, served_scores
 
 COLOUR = (200, 120, 10)
-OLD_CLASSIFIER = read_bundle("project.txt")["handlers/classifier.py"]
+OLD_CLASSIFIER = read_bundle("a6172f1/project.txt")["handlers/classifier.py"]
 
 
 def network(*ending, outputs=3):
@@ -54,7 +54,7 @@ def labelled(values, labels=("red", "green", "blue")):
 )
 def test_each_activation_is_applied_once(folder, ending, keys, rest, words):
     module = network(*ending)
-    assert build(folder, module, **keys).format == 1
+    build(folder, module, **keys)
     assert scores(folder) == labelled(rest(outputs_of(module)))
     assert any(line.startswith(f"activation: {words}") for line in folder.said)
     assert not any("warning" in line for line in folder.said)
@@ -110,11 +110,11 @@ def test_the_first_releases_classifier_answers_rightly_or_is_refused(folder):
     module = network()
     build(folder, module, activation="sigmoid")
     folder.write("handlers/classifier.py", OLD_CLASSIFIER)
-    with pytest.raises(UserError, match=r"applies a softmax.*servekit init"):
+    with pytest.raises(UserError, match=r"applies a softmax.*built-in handler"):
         folder.build("colours")  # which reuses the networks
     with pytest.raises(UserError, match="applies a softmax"):
         build(folder, network(nn.Sigmoid()))
-    with pytest.raises(UserError, match=r"fails on one output.*servekit init"):
+    with pytest.raises(UserError, match=r"fails on one output.*built-in handler"):
         build(folder, network(outputs=1), "green\nripe")
     build(folder, module)
     assert scores(folder) == labelled(outputs_of(module).softmax(0))

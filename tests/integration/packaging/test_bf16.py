@@ -16,7 +16,6 @@ def test_bf16_is_judged_on_the_samples_and_served_where_the_cpu_has_it(folder, m
     folder.define_colours(network={"precision": "bf16"})
     record = folder.build("colours")
     assert "bf16 agrees" in record.networks["model"].measured["accuracy"]
-    assert record.format == 4
     for precision in ("bf16", "fp32"):
         with folder.load("colours") as model:
             assert str(model.pipeline.handler.networks["model"]) == f"openvino {precision} on cpu"
@@ -36,7 +35,7 @@ def test_bf16_that_loses_accuracy_is_refused(folder):
 
 
 def test_a_cpu_without_bf16_builds_fp32_and_says_so(folder, monkeypatch):
-    monkeypatch.setattr("servekit.packaging.export.engine_choice.has_bf16", lambda: False)
+    monkeypatch.setattr("servekit.packaging.export.exporter.has_bf16", lambda: False)
     folder.define_colours(network={"precision": "bf16"})
     assert folder.build("colours").networks["model"].tuned.precision == "fp32"
     assert any("no bf16" in line for line in folder.said)

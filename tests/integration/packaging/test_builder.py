@@ -10,11 +10,12 @@ from servekit.common.archive import Archive
 from servekit.common.errors import UserError
 from servekit.common.loaded_archive import LoadedArchive
 from servekit.packaging.export.variants import OPENVINO_INT8, TORCH_FP32
+from servekit.packaging.scaffold import copy_handler
 from servekit.runtime.engines import Placement
 from servekit.runtime.engines.network import load_network
 from servekit.runtime.loader import read_record
 from servekit.runtime.record import GpuOptions
-from tests.support import plain
+from tests.support import ROOT, plain
 
 TASK_HANDLER = """
 from servekit.runtime import ImageHandler, center_crop
@@ -76,11 +77,35 @@ def test_a_broken_build_leaves_the_old_archive(folder, old, new, words):
     folder.define_colours(network={"engine": "torch"})
     folder.build("colours")
     before = folder.archive("colours").read_bytes()
-    handler = folder.root / "handlers/classifier.py"
+    handler = copy_handler(folder.project, "classifier")
     handler.write_text(handler.read_text().replace(old, new))
     with pytest.raises(UserError, match=words):
         folder.build("colours")
     assert [path.read_bytes() for path in folder.project.store.iterdir()] == [before]
+
+
+def test_a_built_in_handler_is_used_until_the_project_has_a_copy(folder):
+    def handler_in_archive():
+        return zipfile.Path(folder.archive("colours"), "handler/__init__.py").read_text()
+
+    folder.define_colours(network={"engine": "torch"})
+    first = folder.build("colours")
+    assert not list(folder.project.handlers.iterdir())
+    assert handler_in_archive() == (ROOT / "handlers/classifier.py").read_text()
+    assert not any("hides" in line for line in folder.said)
+
+    assert "handlers/classifier.py" in folder.run("copy-handler", "classifier").stdout
+    changed = handler_in_archive() + "# mine\n"
+    copy = folder.write("handlers/classifier.py", changed)
+    assert "exists" in folder.run("copy-handler", "classifier", expect=1).stderr
+    folder.build("colours")
+    assert handler_in_archive() == copy.read_text() == changed
+    assert "classifier.py hides the built-in handler 'classifier'" in folder.said[0]
+
+    copy.unlink()
+    assert folder.build("colours").version == first.version
+    assert "Did you mean 'ocr'" in folder.run("copy-handler", "OCR", expect=1).stderr
+    assert (copy_handler(folder.project, "ocr") / "tables/rules.py").is_file()
 
 
 def test_a_bad_default_option_fails_the_build(folder):
@@ -127,7 +152,7 @@ def test_linked_folders_are_packed_and_hidden_files_are_not(folder):
 def test_the_archive_records_what_went_in(checkout):
     record = Archive.read(checkout.archive("resnet18")).record
     network = record.networks["model"]
-    assert (record.format, network.weights) == (1, "hf:timm/resnet18.a1_in1k")
+    assert (record.format, network.weights) == (5, "hf:timm/resnet18.a1_in1k")
     assert (len(network.revision), len(network.sha256)) == (40, 64)
     assert (network.reference, network.tuned) == (TORCH_FP32, OPENVINO_INT8)
     assert record.built_with["torch-model-archiver"] == "0.12.0"

@@ -1,18 +1,17 @@
-"""Each kind of detector's weights, against true boxes or the library's own output."""
+"""Detectors that are exported graphs, against true boxes."""
 
 import json
 
 import numpy as np
+import onnx
 import pytest
 import torch
-import torchvision
 from PIL import Image
 
 from servekit.common.errors import UserError
 from servekit.tasks.detector import TASK
-from tests.detectors import LAYOUTS, SIZE, ColourFinder, define_finder, save_onnx, scene
-from tests.support import encoded
-from tests.weights import CAT
+from tests.detectors import LAYOUTS, SIZE, Changed, ColourFinder, define_finder, save_onnx, scene
+from tests.support import COLOURS, colour_network, encoded, plain
 
 BOXES = {"red": [240, 120, 720, 600], "blue": [960, 480, 1800, 1080]}
 
@@ -25,7 +24,7 @@ def boxes_in(reply):
 def test_yolo_boxes_are_in_the_image_as_a_viewer_shows_it(folder, layout):
     define_finder(folder, layout=layout, batchSize=4)
     folder.build("finder")
-    assert f"outputs: {layout}; input: letterbox, 96 x 96" in folder.said
+    assert f"outputs: {layout}; input: letterbox, 96 x 96, no antialiasing" in folder.said
     upright, exif = scene((1920, 1200), **BOXES), Image.Exif()
     exif[0x0112] = 6
     sideways = encoded(
@@ -58,84 +57,131 @@ def test_outputs_that_would_be_misread_are_refused(folder):
         folder.build("finder")
 
 
-@pytest.mark.parametrize("family", ["Detr", "ConditionalDetr"])
-def test_a_transformers_detector_gives_the_librarys_boxes(folder, family):
-    import transformers
-
-    torch.manual_seed(0)
-    backbone = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 8], depths=[1, 1])
-    sizes = {"d_model": 16, "encoder_ffn_dim": 16, "decoder_ffn_dim": 16, "num_queries": 5}
-    sizes |= {
-        f"{part}_{key}": 1
-        for part in ("encoder", "decoder")
-        for key in ("layers", "attention_heads")
-    }
-    config = getattr(transformers, f"{family}Config")(
-        backbone_config=backbone, num_labels=3, init_std=0.5, **sizes
-    )
-    model = getattr(transformers, f"{family}ForObjectDetection")(config).eval()
-    processor = getattr(transformers, f"{family}ImageProcessor")(
-        size={"shortest_edge": 96, "longest_edge": 160}
-    )
-    for each in (model, processor):
-        each.save_pretrained(folder.root / "saved")
-    folder.define("own", {"weights": "saved"}, handler="detector")
-    assert folder.build("own").networks["model"].measured["ms_on_one_core"].keys() >= {
-        "openvino fp32"
-    }
-    with folder.load("own") as served:
-        for image in (CAT.resize((144, 96)), CAT.resize((96, 128))):
-            (reply,) = served.answer([encoded(image)], min_score=0)
-            with torch.inference_mode():
-                outputs = model(**processor(image, return_tensors="pt"))
-            keys = {} if family == "Detr" else {"top_k": 15}
-            (own,) = processor.post_process_object_detection(outputs, 0, [image.size[::-1]], **keys)
-            assert_same(reply, own, image.size)
+NAMES = dict(enumerate(COLOURS))
+TO_SHARES = torch.tensor([SIZE] * 4 + [1, 1])
 
 
-def test_a_torchvision_detector_gives_the_librarys_boxes(folder):
-    torch.manual_seed(0)
-    name, arguments = (
-        "fasterrcnn_mobilenet_v3_large_320_fpn",
-        {
-            "box_detections_per_img": 5,
-            "min_size": 128,
-            "rpn_score_thresh": 0.0,
-            "box_nms_thresh": 1.0,
-            "rpn_post_nms_top_n_test": 9,
-        },
-    )
-    model = torchvision.models.get_model(name, weights_backbone=None, num_classes=3, **arguments)
-    pixels = torchvision.transforms.functional.to_tensor(CAT)
-    for layer in model.backbone.modules():  # fresh statistics would make every feature about 0
-        layer.momentum = 1
-    with torch.no_grad():
-        prepared = model.eval().transform([pixels])[0].tensors
-        model.backbone.train()(prepared)
-        (own,) = model.eval()([pixels])
-    torch.save({"model": model.state_dict()}, folder.root / "own.pth")
-    network = {"weights": "own.pth", "architecture": f"torchvision:{name}", "arguments": arguments}
-    folder.write("labels.txt", "background\na\nb")
-    folder.define("own", network | {"labels": "labels.txt"}, handler="detector")
+def centred(rows):
+    return torch.cat([(rows[..., :2] + rows[..., 2:4]) / 2, rows[..., 2:4] - rows[..., :2]], 2)
+
+
+def as_queries(rows):
+    """Each colour's logits and its box, as the DETR family gives them."""
+    return 20 * rows[..., 4:5] * torch.eye(3) - 10, centred(rows).clamp(0) / SIZE
+
+
+def with_values(count, axis):
+    return lambda rows: torch.cat([rows, *[0 * rows.narrow(axis, 0, 1) + 7] * count], axis)
+
+
+def served_boxes(folder, module, network=None, copies=1, **saved):
+    save_onnx(module, folder.root / "own.onnx", **saved)
+    folder.define("own", {"weights": "own.onnx"} | (network or {}), handler="detector", batchSize=4)
     folder.build("own")
-    with folder.load("own") as served:
-        assert_same(served.answer([encoded(CAT)], min_score=0)[0], own, CAT.size)
-        assert served.answer([encoded(CAT.resize((3000, 1)))])[0]["width"] == 3000
+    with folder.load("own") as model:
+        return [boxes_in(n) for n in model.answer([encoded(scene((1920, 1200), **BOXES))] * copies)]
 
 
-def assert_same(reply, own, size):
-    order = own["scores"].argsort(descending=True, stable=True)
-    assert len(order) >= 5
-    found = reply["detections"]
-    assert [each["score"] for each in found] == pytest.approx(
-        own["scores"][order].tolist(), abs=2e-3
+RF_DETR = {
+    "task": "detect",
+    "input_shape": [1, 3, SIZE, SIZE],
+    "outputs": {"pred_logits": "labels"},
+    "means": [0, 0, 0],
+    "stds": [1, 1, 1],
+    "resize_antialias": False,
+    "class_id_to_name": {0: "red", 2: "blue"},
+    "num_classes": 2,
+}
+EXPORTS = {
+    "pose": ("yolo columns", with_values(4, 1), {"task": "pose", "kpt_shape": [2, 2]}),
+    "pose with nms": ("final", with_values(4, 2), {"task": "pose", "kpt_shape": [2, 2]}),
+    "segment": (
+        "yolo columns",
+        lambda rows: (with_values(2, 1)(rows), rows[:, :2, :9, None]),
+        {"task": "segment"},
+    ),
+    "rt-detr": (
+        "final",
+        lambda rows: torch.cat([centred(rows) / SIZE, rows[..., 4:]], 2),
+        {"task": "detect", "head": "RTDETRDecoder"},
+    ),
+    "shares": ("final", lambda rows: rows / TO_SHARES, {}),
+    # Only the scene has a blue object, so the build sees no box.
+    "unseen shares": ("final", lambda rows: rows / TO_SHARES * (rows[:, 2:, 4:5] > 0), {}),
+}
+
+
+@pytest.mark.parametrize("kind", EXPORTS)
+def test_an_export_gives_true_boxes(folder, kind):
+    layout, change, metadata = EXPORTS[kind]
+    assert served_boxes(folder, Changed(layout, change), names=NAMES, **metadata) == [BOXES]
+
+
+def test_rf_detrs_metadata_gives_the_labels_and_the_preprocessing(folder):
+    module = Changed("final", lambda rows: as_queries(rows)[::-1])
+    save_onnx(module, folder.root / "own.onnx")
+    logits = onnx.load(folder.root / "own.onnx").graph.output[1].name
+    metadata = json.dumps(RF_DETR | {"outputs": {"pred_logits": logits}})
+    assert served_boxes(folder, module, rfdetr_inference=metadata) == [BOXES]
+    assert "outputs: sigmoid queries; input: stretch, 96 x 96, no antialiasing" in folder.said
+
+
+def test_a_detr_graph_needs_its_preprocessing(folder):
+    module = Changed("final", as_queries)
+    with pytest.raises(UserError, match="preprocess: this graph has the outputs of the DETR"):
+        served_boxes(folder, module, names=NAMES)
+    assert served_boxes(folder, module, {"preprocess": {"mean": 0, "std": 1}}, names=NAMES) == [
+        BOXES
+    ]
+    assert "outputs: sigmoid queries; input: stretch, 96 x 96" in folder.said
+
+
+@pytest.mark.parametrize("layout", ["final", "yolo columns"])
+def test_every_image_of_a_batch_gets_its_boxes_where_the_export_fills_one_row(folder, layout):
+    module = Changed(layout, lambda rows: torch.cat([rows[:1], 0 * rows[1:]]))
+    assert served_boxes(folder, module, copies=3, names=NAMES, free_axes=[0]) == [BOXES] * 3
+
+
+def test_a_yolo_of_any_size_is_padded_only_to_its_stride(folder):
+    class AnySize(ColourFinder):
+        def forward(self, pixels):
+            return super().forward(
+                torch.nn.functional.pad(pixels, (0, SIZE, 0, SIZE))[..., :SIZE, :SIZE]
+            )
+
+    keys = {"names": NAMES, "imgsz": [SIZE, SIZE], "stride": 32, "free_axes": [0, 2, 3]}
+    assert served_boxes(folder, AnySize(LAYOUTS[0]), **keys) == [BOXES]
+    with folder.load("own") as model:
+        assert model.pipeline.handler.fitter.fit(scene((1920, 1200)))[0].shape == (64, 96, 3)
+
+
+@pytest.mark.parametrize(
+    ("task", "handler", "advice"),
+    [
+        ("obb", "detector", "is for oriented boxes"),
+        ("classify", "detector", "Use `handler: classifier`"),
+        ("detect", "classifier", "Use `handler: detector`"),
+    ],
+)
+def test_an_export_for_another_task_is_refused(folder, task, handler, advice):
+    save_onnx(ColourFinder(LAYOUTS[0]), folder.root / "own.onnx", names=NAMES, task=task)
+    folder.define("own", {"weights": "own.onnx"}, handler=handler)
+    with pytest.raises(UserError, match=advice):
+        folder.build("own")
+
+
+def test_a_classifiers_export_has_its_labels_or_is_asked_for_them(folder):
+    save_onnx(
+        colour_network(), folder.root / "own.onnx", 32, names=NAMES, task="classify", imgsz=32
     )
-    for score, label, box in zip(own["scores"], own["labels"], own["boxes"], strict=True):
-        box = pytest.approx(box.numpy().clip(0, np.tile(size, 2)).tolist(), abs=0.5)
-        assert any(
-            d["index"] == label and d["box"] == box and abs(d["score"] - score) < 2e-3
-            for d in found
-        )
+    folder.define("own", {"weights": "own.onnx"})
+    folder.build("own")
+    with folder.load("own") as model:
+        assert model.answer([plain("blue")])[0]["predictions"][0]["label"] == "blue"
+    save_onnx(colour_network(), folder.root / "own.onnx", 32)
+    folder.define("own", {"weights": "own.onnx", "preprocess": {"mean": 0, "std": 1}})
+    with pytest.raises(UserError, match="labels: these weights have no labels"):
+        folder.build("own")
 
 
 @pytest.mark.parametrize("is_labelled", [True, False])

@@ -1,5 +1,7 @@
 """Each kind of embedder's weights, against the library's own vector."""
 
+import json
+
 import numpy as np
 import pytest
 import timm
@@ -57,6 +59,38 @@ def test_a_transformer_pools_as_its_weights_do(folder, kind):
     outputs = model.base_model(**processor(CAT, return_tensors="pt"))
     expected = outputs.pooler_output if kind == "ViTModel" else outputs.last_hidden_state[:, 0]
     assert_serves(folder, {"weights": "saved"}, expected)
+
+
+def test_clips_image_half_keeps_its_projection(folder):
+    import transformers
+
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    config = transformers.CLIPVisionConfig(image_size=32, patch_size=8, projection_dim=7, **sizes)
+    model = sensitive(transformers.CLIPVisionModelWithProjection(config))
+    processor = transformers.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32)
+    model.save_pretrained(folder.root / "saved")
+
+    def save(processor):  # as a processor of images and text is saved
+        settings = {"image_processor": json.loads(processor.to_json_string())}
+        folder.write("saved/processor_config.json", json.dumps(settings))
+
+    for mean in (0.2, 0.8):  # the second build must notice the change
+        processor.image_mean = [mean] * 3
+        save(processor)
+        expected = model(**processor(CAT, return_tensors="pt")).image_embeds
+        assert_serves(folder, {"weights": "saved"}, expected)
+        assert any(line.startswith("results match transformers'") for line in folder.said)
+
+
+@pytest.mark.parametrize(("outputs", "is_projection"), [(512, True), (7, False)])
+def test_timms_clip_keeps_its_projection_and_loses_a_classifier(folder, outputs, is_projection):
+    sizes = {"embed_dim": 16, "depth": 1, "num_heads": 2}
+    module = timm.create_model("vit_base_patch32_clip_224.openai", num_classes=outputs, **sizes)
+    sensitive(module).head.bias.data.normal_()
+    timm.models._hub.save_for_hf(module, folder.root / "saved", model_args=sizes)
+    if not is_projection:
+        module.reset_classifier(0)
+    assert_serves(folder, {"weights": "saved"}, module(timm_transform(module)(CAT)[None]))
 
 
 def test_a_graph_with_no_pooled_output_is_refused(folder):

@@ -12,11 +12,12 @@ from PIL import Image, ImageDraw, ImageFont
 
 from servekit.common.archive import Archive
 from servekit.common.errors import UserError
-from servekit.packaging.export.ocr import int8_graph, precisions
 from servekit.runtime.engines import open_engine
 from servekit.runtime.engines.fixed_shapes import FixedShapes
 from servekit.runtime.engines.onnx_engine import OnnxEngine
 from servekit.runtime.record import ONNX_FILE
+from servekit.tasks.ocr import export as precisions
+from servekit.tasks.ocr.export import int8_graph
 from tests.integration.packaging.test_ocr_weights import project, use_weights  # noqa: F401
 
 SENTENCES = [
@@ -69,6 +70,7 @@ def test_int8_that_misreads_is_refused(project, monkeypatch):  # noqa: F811
     monkeypatch.setattr(int8_graph, "_HEADROOM", 0.05)  # which clips nearly every value
     monkeypatch.setattr(precisions, "_TEXT_PAGES", 1)
     monkeypatch.setattr(precisions, "_NUMBER_PAGES", 1)
+    monkeypatch.setattr(precisions, "_MARKED_PAGES", 0)
     page = next(precisions._calibration_pages())
     monkeypatch.setattr(precisions, "_calibration_pages", lambda: [page])
     use_weights(project, precision="int8")

@@ -50,7 +50,6 @@ def test_a_bgr_model_is_served_as_transformers_scores_it(folder):
     with torch.inference_mode():
         expected = model(**processor(CAT, return_tensors="pt")).logits.softmax(1)[0].tolist()
     assert served_scores(folder, {"weights": "saved"}) == pytest.approx(expected, abs=2e-3)
-    assert Archive.read(folder.archive("own")).record.format == 2
 
 
 def test_a_timm_folder_with_a_border(folder):

@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 
 from servekit.common.archive import Archive
 from servekit.common.errors import UserError
-from servekit.runtime.engines import for_any_batch, open_engine
+from servekit.runtime.engines import adapted, open_engine
 from servekit.runtime.engines.checking import Probe, distance
 from servekit.runtime.engines.onnx_engine import OnnxEngine
 from servekit.runtime.loader import read_record
@@ -58,7 +58,7 @@ def assert_onnx_copy_agrees(archive, unpacked):
     Archive.read(archive).extract(unpacked)
     for name, record in read_record(unpacked).networks.items():
         graphs = unpacked / "networks" / name
-        copy = for_any_batch(OnnxEngine(graphs / ONNX_FILE, 1, gpu=None), record)
+        copy = adapted(OnnxEngine(graphs / ONNX_FILE, 1, gpu=None), record)
         (image,) = Probe.read(graphs).inputs
         batch = np.stack([image[0], image[0] * [1, 0.6, 0.2]]).astype(np.uint8)
         expected = open_engine(graphs, record, record.reference, 1).run(batch)

@@ -15,8 +15,10 @@ HANDLER, TASK_MODULE = code_blocks("docs/architecture.md", "python")
 
 @pytest.fixture
 def with_task(folder, monkeypatch):
-    module = folder.write("more_tasks/brightness.py", TASK_MODULE)
-    monkeypatch.setattr(servekit.tasks, "__path__", [*servekit.tasks.__path__, str(module.parent)])
+    module = folder.write("more_tasks/brightness/__init__.py", TASK_MODULE)
+    monkeypatch.setattr(
+        servekit.tasks, "__path__", [*servekit.tasks.__path__, str(module.parents[1])]
+    )
     tasks.cache_clear()
     yield folder
     tasks.cache_clear()

@@ -75,7 +75,31 @@ def test_the_shipped_models_are_valid(folder):
         ("labels.txt", "\ufeffcat \r\n\r\nsea lion\r\n"),
         ("labels.json", '["cat", "sea lion"]'),
         ("index_to_name.JSON", '{"1": ["n02", "sea lion"], "0": ["n01", "cat"]}'),
+        ("labels.json", '[["sea lion", 1], ["cat", 0]]'),
+        ("labels.json", '[["1", "sea lion"], [0, "cat"]]'),
+        ("labels.json", '[["n01", "cat"], ["n02", "sea lion"]]'),
+        ("labels.json", '[{"id": 1, "name": "sea lion"}, {"id": 0, "name": "cat"}]'),
+        ("labels.json", '{"sea lion": 1, "cat": 0}'),
     ],
 )
 def test_labels(folder, name, content):
     assert read_labels(folder.write(name, content)) == ["cat", "sea lion"]
+
+
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [
+        ('["cat", null]', "label 1 is null"),
+        ('["cat", " ", "dog"]', "label 1 is"),
+        ('{"0": "cat", "1": {"name": "dog"}}', "label 1 is"),
+        ('[{"id": 1, "name": "cat"}, {"id": 2, "name": "dog"}]', "no label has the index 0"),
+        ('[["cat", 0], ["dog", 0]]', "two labels have the index 0"),
+        ('[["cat", 0.9]]', "not one label and its index"),
+        ('[{"id": 0}]', "needs one `name` or `label`"),
+        ('{"labels": ["cat"]}', "no number"),
+        ('"cat"', "neither a list"),
+    ],
+)
+def test_labels_that_would_be_misread_are_refused(folder, content, problem):
+    with pytest.raises(UserError, match=problem):
+        read_labels(folder.write("labels.json", content))

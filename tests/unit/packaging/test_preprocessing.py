@@ -94,18 +94,18 @@ def test_nearest_takes_the_pixels_that_pillow_takes(folder):
 
 
 @pytest.mark.parametrize(
-    ("given", "resize", "crop", "is_format_1"),
+    ("given", "resize", "crop"),
     [
-        ({"resize": 80}, 80, "center", True),
-        ({"resize": "stretch"}, "stretch", "center", True),
-        ({"resize": [70, 90]}, (70, 90), "squash", False),
-        ({"size": 32}, (40, 40), "squash", False),
-        ({"resize": 64, "crop": "border"}, (64, 64), "border", False),
-        ({"resize": 60, "crop": "center"}, 60, "center", False),
+        ({"resize": 80}, 80, "center"),
+        ({"resize": "stretch"}, "stretch", "center"),
+        ({"resize": [70, 90]}, (70, 90), "squash"),
+        ({"size": 32}, (40, 40), "squash"),
+        ({"resize": 64, "crop": "border"}, (64, 64), "border"),
+        ({"resize": 60, "crop": "center"}, 60, "center"),
     ],
 )
-def test_the_yaml_overrides_the_weights(folder, given, resize, crop, is_format_1):
+def test_the_yaml_overrides_the_weights(folder, given, resize, crop):
     config = {"crop_mode": "squash", "crop_pct": 0.8, "input_size": (3, 64, 64)}
     own = timm_preprocessing(timm.create_model(SMALL, pretrained_cfg_overlay=config))
     recipe = recipe_for(folder, own, **given)
-    assert (recipe.resize, recipe.crop, recipe.fits_format_1) == (resize, crop, is_format_1)
+    assert (recipe.resize, recipe.crop) == (resize, crop)

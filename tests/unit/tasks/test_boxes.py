@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 from servekit.common.errors import UserError
-from servekit.tasks.datasets.boxes import TrueBox, Truth, read_boxes
 from servekit.tasks.detector import TASK
+from servekit.tasks.detector.datasets import read_boxes
 from servekit.tasks.detector.scoring import MeanAveragePrecision
+from servekit.tasks.detector.true_boxes import TrueBox, Truth
 from tests.support import Folder
 
 LABELS = ["N/A", "cat", "traffic light"]
@@ -39,6 +40,12 @@ def read(root, files):
             "a.txt": "1 .25 .25 .75 .25 .5 .75",
             "data.yaml": "names: {0: no, 1: traffic light}",
         },
+        {"a.png": "", "a.txt": "2 .5 .5 .5 .5 .4 .4 1 0 0 0", "obj.names": "\n".join(LABELS)},
+        {
+            "a.png": "",
+            "a.txt": "0 .5 .5 .5 .5 .4 .4 .6 .6",
+            "data.yaml": "names: [traffic light]\nkpt_shape: [2, 2]",
+        },
     ],
 )
 def test_every_layout_gives_the_same_box_by_its_classs_name(tmp_path, files):
@@ -53,6 +60,7 @@ def test_every_layout_gives_the_same_box_by_its_classs_name(tmp_path, files):
     [
         ({"a.txt": "1 50 25 100 50"}, "line 1: expected a class number.*shares of the image"),
         ({"a.txt": "\n3 0.5 0.5 0.1 0.1"}, "line 2: class 3 is not 0 to 2"),
+        ({"a.txt": ROW, "data.yaml": "names: [cat]\nval: gone"}, "`val` is gone"),
         ({"a.txt": ROW, "classes.txt": "dog"}, "none of the classes"),
         ({"a.json": json.dumps(COCO), "b.json": json.dumps(COCO)}, "several COCO files"),
         ({"a.json": json.dumps(COCO | {"categories": []})}, "is not whole"),
@@ -62,6 +70,26 @@ def test_every_layout_gives_the_same_box_by_its_classs_name(tmp_path, files):
 def test_a_bad_set_is_named(tmp_path, files, words):
     with pytest.raises(UserError, match=words):
         read(tmp_path, {"a.png": ""} | files)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "val: valid/images",
+        "val: ../valid/images",
+        "path: /content/set\nval: [valid/images]",
+        "val: C:\\data\\set\\valid\\images",
+        "val: val.txt",
+    ],
+)
+def test_only_the_validation_split_is_read(tmp_path, keys):
+    files = {f"{split}/images/a.png": "" for split in ("train", "valid")}
+    files |= {f"{split}/labels/a.txt": ROW for split in ("train", "valid")}
+    files |= {"data.yaml": f"names: [cat]\n{keys}", "val.txt": "./valid/images/a.png\n"}
+    truths, warnings = read(tmp_path, files)
+    assert list(truths) == [tmp_path / "valid/images/a.png"]
+    assert "Only the 1 images of `val`" in warnings[0]
+    assert list(read(tmp_path / "train", {})[0]) == [tmp_path / "train/images/a.png"]
 
 
 def reply(*boxes, label="cat"):

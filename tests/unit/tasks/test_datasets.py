@@ -34,7 +34,8 @@ def test_tables_as_people_save_them(folder, table):
         ("\na.png red", "line 2: expected a file and its class"),
         ('a.png\t"red\na.png\tred', "line 1: the model has no class '\"red'"),
         ("gone.png\tred", "no file 'gone.png'"),
-        ("a.png\tred\na.png\tblue", "another class further up"),
+        ("a.png\tred\na.png\tblue", "another class further up.*`activation: sigmoid`"),
+        ("a.png\tred, blue", "has several tags.*`activation: sigmoid`"),
     ],
 )
 def test_a_bad_table_names_the_line(folder, table, words):

@@ -12,6 +12,8 @@ Resize = int | tuple[int, int] | Literal["stretch"]
 
 def resolve_recipe(entry: NetworkEntry, default: DefaultPreprocessing) -> Preprocess:
     spec, given = default.spec, entry.spec.preprocess or PreprocessSpec()
+    if given.antialias is not None:
+        raise entry.error("preprocess", "only a detector takes `antialias`. Remove it.")
     channels = _channels(entry, spec.channels, given.channels)
     size, mean, std = given.size or spec.size, given.mean or spec.mean, given.std or spec.std
     colour = "mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]"

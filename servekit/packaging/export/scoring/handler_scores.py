@@ -1,6 +1,4 @@
-"""Checking that a handler does not put a softmax over outputs that need something else.
-
-A project keeps its own copy of a handler, which may be older than `activation`."""
+"""Checking that a handler does not put a softmax over outputs that need something else."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -29,8 +27,8 @@ def check_handler_scores(
     handler = f"handler {entry.model.spec.handler!r}"
     file = ACTIVATION_FILE.format(entry.name)
     fix = (
-        f'Have it apply what self.file("{file}") names, here {activation}, or copy '
-        "handlers/classifier.py from a new `servekit init` folder"
+        f'Have it apply what self.file("{file}") names, here {activation}, or use the '
+        "built-in handler `classifier`"
     )
     engine = recorder.engines[entry.name]
     error = recorder.reply(example).error

@@ -10,10 +10,11 @@ import onnx
 from servekit.common.errors import UserError
 from servekit.packaging.export.onnx_graphs import save_for_gpu
 from servekit.packaging.export.openvino_graphs import read_onnx, save_graph
-from servekit.packaging.export.reference import copy_torch_file, first_line, new_record
+from servekit.packaging.export.reference import copy_torch_file, new_record
 from servekit.packaging.export.tensors import signatures
 from servekit.packaging.export.tensors.batching import mark_batched
 from servekit.packaging.export.tensors.examples import read_example, small_request, working_example
+from servekit.packaging.export.tensors.index_checks import add_index_checks
 from servekit.packaging.export.tensors.signatures import Interface
 from servekit.packaging.spec.model_file import NetworkEntry
 from servekit.packaging.spec.schema import CHECKPOINT_KEYS
@@ -21,7 +22,7 @@ from servekit.packaging.weights.sources import Source
 from servekit.runtime.datatypes import DTYPES
 from servekit.runtime.engines import Engine, open_engine
 from servekit.runtime.handlers.tensor_inputs import ABSENT, complete_inputs
-from servekit.runtime.messages import suggest
+from servekit.runtime.messages import first_line, suggest
 from servekit.runtime.protocols.v2.reading import EXAMPLE_BODY
 from servekit.runtime.record import (
     DEFAULTS_FILE,
@@ -94,6 +95,7 @@ def _store(
 ) -> Interface:
     if source.kind == "onnx":
         interface = signatures.of_onnx(model := onnx.load(source.path))
+        record.checks_indexes = add_index_checks(model)
         save_for_gpu(model, record, folder)
         save_graph(read_onnx(entry, folder / ONNX_FILE), folder / record.reference.file)
         return interface

@@ -1,0 +1,1 @@
+"""Converting the text detectors and recognisers of PaddleOCR."""

@@ -1,0 +1,1 @@
+"""Building a pipeline's archive from the archives of its steps' models."""
