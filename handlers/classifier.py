@@ -10,6 +10,7 @@ from servekit.runtime import BadRequest, BaseOptions, Image, ImageHandler, NDArr
 
 class Classifier(ImageHandler):
     task = "classifier"  # remove this line from a copy that changes the reply
+    may_share_process = True  # remove this line from a copy that changes process-wide state
 
     class Options(BaseOptions):
         top_k: int = Field(default=5, ge=1, description="The number of labels to return.")
@@ -30,6 +31,9 @@ class Classifier(ImageHandler):
 
     def preprocess(self, image: Image) -> NDArray:
         return self.networks["model"].fit(image)
+
+    def working_bytes(self, width: int, height: int) -> float:
+        return 1.25 * width * height  # `fit` copies at most a grey image
 
     def postprocess(self, logits: NDArray, options: Options) -> dict[str, Any]:
         scores = activate(logits.reshape(-1), self.activation)

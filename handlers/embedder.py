@@ -11,6 +11,7 @@ from servekit.runtime import BaseOptions, Image, ImageHandler, NDArray, output
 
 class Embedder(ImageHandler):
     task = "embedder"  # this also tells the build to leave out a classifier's last layer
+    may_share_process = True  # remove this line from a copy that changes process-wide state
 
     class Options(BaseOptions):
         normalize: bool = Field(default=True, description="Scale the vector to length 1.")
@@ -23,6 +24,9 @@ class Embedder(ImageHandler):
 
     def preprocess(self, image: Image) -> NDArray:
         return self.networks["model"].fit(image)
+
+    def working_bytes(self, width: int, height: int) -> float:
+        return 1.25 * width * height  # `fit` copies at most a grey image
 
     def predict(self, batch: NDArray) -> NDArray:
         """An exported transformer may give its tokens first, and then its pooled vector."""

@@ -14,6 +14,7 @@ from .right_to_left import is_right_to_left
 _MAX_LABEL_WORDS = 3
 _MAX_LABEL_CHARACTERS = 24
 _MIN_COLUMN_LINES = 3
+_LARGE = 2  # times the usual height of a line
 _MIN_GUTTER = 0.25  # in line heights, between boxes that already have a margin
 _BLOCK_GAP = 1.0  # in line heights; more white space than this ends a block
 
@@ -47,8 +48,12 @@ class _Cell(NamedTuple):
 def in_rows(lines: Sequence[Line], angle: float) -> list[list[Line]]:
     """Return the rows in reading order, for a page whose text runs at `angle`.
 
-    Sideways lines, such as a note in the margin, come last, unless they are a row of labels.
+    Sideways lines, such as a note in the margin, come last, unless they are a row of labels. A
+    watermark comes after those.
     """
+    if marks := watermarks_in(lines, angle):
+        rest = [line for line in lines if line not in marks]
+        return in_rows(rest, angle) + [[line] for line in marks]
     sideways = [line for line in lines if _is_sideways(line, angle)]
     if not sideways or are_labels(sideways, angle, beside=lines):
         return _in_rows(lines, angle)
@@ -57,6 +62,26 @@ def in_rows(lines: Sequence[Line], angle: float) -> list[list[Line]]:
         turned = [line for line in sideways if math.cos(geometry.direction(line.box) - turn) > 0]
         rows += _in_rows(turned, turn)
     return rows
+
+
+def watermarks_in(lines: Sequence[Line], angle: float) -> list[Line]:
+    """The large lines that are slanted, or lie across other lines."""
+    if len(lines) < 3:
+        return []
+    least = _LARGE * median(geometry.thickness(line.box) for line in lines)
+    return [
+        line
+        for line in lines
+        if geometry.thickness(line.box) > least
+        and (
+            abs(math.sin(2 * (geometry.direction(line.box) - angle))) > 0.3
+            or sum(
+                geometry.contains(geometry.trimmed(line.box, 0.15), e.box.mean(axis=0))
+                for e in lines
+            )
+            > 2
+        )
+    ]
 
 
 def are_labels(sideways: Sequence[Line], angle: float, beside: Sequence[Line] = ()) -> bool:

@@ -13,6 +13,7 @@ from .right_to_left import logical_order
 
 SURE = 0.97  # the recogniser gives upside-down text about 0.8
 MIN_LONE_SCORE = 0.9
+SIDEWAYS_MAJORITY = 3  # by which turned text must outnumber level text, to turn the page
 _UNSURE = 0.8
 _FEW_CHARACTERS = 4
 
@@ -28,8 +29,15 @@ class Place(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Word:
     text: str
-    score: float
+    score: float  # of its least certain character
     box: NDArray
+    size: float = 0  # of a PDF's own font, in pixels
+    is_bold: bool = False  # in a PDF's own text
+
+    @property
+    def is_rule(self) -> bool:
+        """Whether the word is a rule that was typed."""
+        return len(self.text) > 4 and not self.text.strip("-_=*\u2013\u2014\u2500")
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,10 +73,11 @@ class Line:
 
 def main_angle(lines: Sequence[Line]) -> float:
     """Return the direction of most of the text, for lines whose boxes are exact."""
-    lengths: Counter[float] = Counter()
+    counts: Counter[float] = Counter()
     for line in lines:
-        lengths[round(geometry.direction(line.box), 2)] += len(line.text)
-    return max(lengths, key=lengths.__getitem__, default=0.0)
+        angle = round(geometry.direction(line.box), 2)
+        counts[angle] += len(line.text.split()) * (1 if angle else SIDEWAYS_MAJORITY)
+    return max(counts, key=counts.__getitem__, default=0.0)
 
 
 def is_unspaced(character: str) -> bool:

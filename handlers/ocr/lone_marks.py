@@ -18,6 +18,7 @@ from PIL.Image import new as new_image
 from servekit.runtime import Image, NDArray
 
 from . import crops, geometry, ink
+from .letters import Letters
 from .line import MIN_LONE_SCORE, SURE, Line, Place, is_wide
 from .recognition import Recogniser
 from .tiling import edge_colour
@@ -25,6 +26,7 @@ from .tiling import edge_colour
 _LINE_HEIGHT = 32  # pixels; a page of larger print is reduced
 _MAX_PIXELS = 16e6
 _MAX_MARKS = 2000
+_SIGNS = "\u2020\u2021\u00d7\u2713\u2714\u221a%"  # that may fill a table's cell
 _MAX_LONE_ASPECT = 3  # a longer box holds a line
 _MAX_PAPER_NOISE = 20  # of 255
 _SLOPE_ERROR = 0.01  # a few short words give the rows' slope no more exactly
@@ -52,11 +54,12 @@ def with_lone_marks(
 
     found = []
     for bounds, fill in _unread_spots(page, settled, height, angle):
-        if (row := _row_of(bounds, rows)) is None:
+        if (nearest := _row_of(bounds, rows)) is None:
             continue
+        row = rows[nearest]
         if not sure and not _is_on_clear_paper(page, geometry.from_bounds(row, angle)):
             continue  # a photo has no text to go by, and many shapes
-        line = _as_dash(bounds, fill, row, angle) if sure else None
+        line = _as_dash(page, bounds, fill, guides[nearest], angle) if sure else None
         if line := line or _as_character(recogniser, page, bounds, row, angle, has_wide):
             found.append(line)
     replaced = {
@@ -127,24 +130,32 @@ def _unread_spots(
         yield factor * np.concatenate([start, end]), len(xs) / float(np.prod(end - start))
 
 
-def _row_of(bounds: NDArray, rows: NDArray) -> NDArray | None:
-    """Return the bounds of the nearest line that is level with a spot."""
+def _row_of(bounds: NDArray, rows: NDArray) -> int | None:
+    """Return the index of the nearest line that is level with a spot."""
     x, y = (bounds[:2] + bounds[2:]) / 2
     heights, drifts = rows[:, 3] - rows[:, 1], _SLOPE_ERROR * np.abs(rows[:, 0] - x)
     slack = np.minimum(0.25 * heights + drifts, 0.4 * heights)
-    level = rows[np.abs((rows[:, 1] + rows[:, 3]) / 2 - y) < slack]
-    distances = np.maximum(level[:, 0] - x, x - level[:, 2])
+    level = np.flatnonzero(np.abs((rows[:, 1] + rows[:, 3]) / 2 - y) < slack)
+    distances = np.maximum(rows[level, 0] - x, x - rows[level, 2])
     beside = np.where(distances > 0, distances, np.inf)  # a spot's own box is the last choice
-    return level[np.argmin(beside)] if len(level) else None
+    return int(level[np.argmin(beside)]) if len(level) else None
 
 
-def _as_dash(bounds: NDArray, fill: float, row: NDArray, angle: float) -> Line | None:
+def _as_dash(page: Image, bounds: NDArray, fill: float, guide: Line, angle: float) -> Line | None:
     """Recognise a dash by its shape, as the recogniser reads a lone dash as the Chinese numeral."""
+    row = geometry.bounds(guide.box, angle)
     height = row[3] - row[1]
     wide, tall = (bounds[2:] - bounds[:2]) / height
     if not (tall <= 0.2 and 1.4 * tall <= wide and 0.1 <= wide <= 1.3 and fill >= 0.6):
         return None
-    dash = "-" if wide < 0.33 else "\u2013" if wide < 0.65 else "\u2014"
+    letters = Letters(page, guide)
+    foot = geometry.bounds(letters.box, angle)[1] + letters.scale * max(
+        (e[3] for e in letters.standing), default=np.inf
+    )
+    if bounds[1] > foot - 0.03 * height:  # an underscore
+        return None
+    wide *= height / (letters.cap * letters.scale or height / 2)  # now in capitals' heights
+    dash = "-" if wide < 0.62 else "\u2013" if wide < 0.92 else "\u2014"
     margin = _MARGIN * height
     box = geometry.from_bounds([bounds[0] - margin, row[1], bounds[2] + margin, row[3]], angle)
     return Line((), 1.0, box, known_text=dash)
@@ -161,10 +172,23 @@ def _as_character(
     middle, half, margin = (top + bottom) / 2, 0.75 * tall, 0.4 * tall
     box = geometry.from_bounds([left - margin, middle - half, right + margin, middle + half], angle)
     (line,) = recogniser.read(page, [box])
-    is_plausible = any(map(str.isalnum, line.text)) and (has_wide or not is_wide(line.text))
+    is_sign = any(each.isalnum() or each in _SIGNS for each in line.text)
+    is_plausible = is_sign and (has_wide or not is_wide(line.text))
     if line.score >= MIN_LONE_SCORE and is_plausible:
         return line
+    may_be_dagger = not has_wide and is_wide(line.text) and tall > 1.5 * (right - left)
+    if may_be_dagger and (dagger := _as_dagger(page, geometry.from_bounds(bounds, angle))):
+        return Line((), 1.0, box, known_text=dagger)
     return _as_digit(recogniser, page, box) if line.text and right - left < tall else None
+
+
+def _as_dagger(page: Image, box: NDArray) -> str | None:
+    """A thin stem with one crossbar or two, which the recogniser reads as Chinese."""
+    grey = crops.cut_grey(page, box, 16, 32)
+    is_ink = cv2.absdiff(grey, np.full_like(grey, ink.quantile(grey, 0.7))) > 60
+    bars = np.count_nonzero(np.diff(is_ink.mean(axis=1) > 0.7, prepend=False, append=False)) // 2
+    has_stem = is_ink[:, 6:10].any(axis=1).mean() > 0.8 and not is_ink[[1, -2]][:, [1, -2]].any()
+    return {1: "\u2020", 2: "\u2021"}.get(int(bars)) if has_stem else None
 
 
 def _as_digit(recogniser: Recogniser, page: Image, box: NDArray) -> Line | None:

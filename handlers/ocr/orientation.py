@@ -9,7 +9,7 @@ from servekit.runtime import Image, NDArray
 
 from . import geometry
 from .layout import are_labels
-from .line import SURE, Line
+from .line import SIDEWAYS_MAJORITY, SURE, Line
 from .recognition import Recogniser
 
 _QUARTER = math.pi / 2
@@ -19,7 +19,6 @@ _SAMPLES, _MAX_SAMPLES = 4, 16
 _CLEAR = 0.9
 _SAMPLE_ASPECT = 10
 _UPRIGHT_BIAS = 0.03  # most pages are upright, and 1001 reads well both ways
-_SIDEWAYS_MAJORITY = 3
 
 
 class _Direction(NamedTuple):
@@ -42,13 +41,13 @@ def read_oriented(
     slope = (geometry.main_axis(long) + _QUARTER / 2) % _QUARTER - _QUARTER / 2
     main = _read_direction(recogniser, page, long, slope)
     other = _read_direction(recogniser, page, long, slope + _QUARTER)
-    if _is_on_its_side(main, other):
+    if _is_on_its_side(recogniser, page, main, other, short):
         main, other = other, main
     short += [line.box for line in other.lines if not line.is_legible]
 
     angle = main.angle if main.legible else _angle_of_short_boxes(recogniser, page, short, slope)
     upright = recogniser.read(page, [_aligned(box, angle) for box in short])
-    crosswise = [_or_sideways(recogniser, page, line) for line in upright]
+    crosswise = [_or_sideways(recogniser, page, line, bool(other.legible)) for line in upright]
     return main.lines + other.legible + crosswise, angle
 
 
@@ -91,11 +90,27 @@ def _is_upside_down(
     return is_readable and turned > as_is * (1 + 8 * bias)
 
 
-def _is_on_its_side(level: _Direction, sideways: _Direction) -> bool:
-    """Count lines whatever their length, so that a long note in the margin can't turn the page."""
-    if level.legible and are_labels(sideways.legible, level.angle):
+def _is_on_its_side(
+    recogniser: Recogniser,
+    page: Image,
+    level: _Direction,
+    sideways: _Direction,
+    short: Sequence[NDArray],
+) -> bool:
+    """Count lines whatever their length, so that a long note in the margin can't turn the page,
+    nor a table's sideways headings. A sample of the short boxes votes for them all."""
+    if not sideways.legible or (level.legible and are_labels(sideways.legible, level.angle)):
         return False
-    return len(sideways.legible) > _SIDEWAYS_MAJORITY * len(level.legible)
+    sample = short[:: max(1, len(short) // _MAX_SAMPLES)]
+
+    def votes(direction: _Direction) -> float:
+        lines = recogniser.skim(page, [_aligned(box, direction.angle) for box in sample])
+        clear = sum(line.is_legible and line.score >= SURE for line in lines)
+        return len(direction.legible) + clear * len(short) / max(1, len(sample))
+
+    if len(sideways.legible) + len(short) <= SIDEWAYS_MAJORITY * len(level.legible):
+        return False
+    return votes(sideways) > SIDEWAYS_MAJORITY * votes(level)
 
 
 def _angle_of_short_boxes(
@@ -143,10 +158,11 @@ def _or_upside_down(recogniser: Recogniser, page: Image, line: Line) -> Line:
     return recogniser.skim(page, [flipped])[0]
 
 
-def _or_sideways(recogniser: Recogniser, page: Image, line: Line) -> Line:
+def _or_sideways(recogniser: Recogniser, page: Image, line: Line, has_sideways: bool) -> Line:
     """Try a tall box sideways too: it holds one narrow character, or a short rotated label."""
     aspect = geometry.aspect(line.box)
-    if aspect > 1 / geometry.ELONGATED or (line.score >= SURE and aspect > 1 / 3):
+    widest = 1.1 if has_sideways else 1 / geometry.ELONGATED
+    if aspect > widest or (line.score >= SURE and aspect > 1 / 3):
         return line
     turned = recogniser.skim(page, [geometry.turned(line.box, quarters) for quarters in (3, 1)])
     best = max(turned, key=lambda each: _score([each]))

@@ -1,34 +1,25 @@
-"""A PDF page's own text, as lines, and whether it can be trusted.
-
-A font may draw the right letters and name the wrong ones, so the recogniser reads a sample of each.
-"""
+"""A PDF page's own text, as lines."""
 
 import math
+import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from difflib import SequenceMatcher
-from itertools import pairwise
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby, pairwise
 
 import cv2
 import numpy as np
-from PIL.Image import fromarray
 
-from servekit.runtime import Image, LayerWord, TextLayer
+from servekit.runtime import LayerWord, TextLayer
 
 from . import geometry, ink
-from .line import SURE, Line, Word
-from .recognition import Recogniser
-from .right_to_left import is_right_to_left
-
-Glyphs = set[tuple[str, int]]  # a font's characters, with the lengths of their outlines
+from .leaders import MIN_DOTS
+from .line import Line, Word
 
 _LIGATURES = {code: unicodedata.normalize("NFKC", chr(code)) for code in range(0xFB00, 0xFB07)}
-_MAX_GAP = 0.9  # within a line, in line heights
+_MAX_GAP, _MAX_DOT_GAP = 0.9, 1.1  # within a line and a leader, in line heights
 _MARGIN = 0.1
-_SAMPLE_CHARACTERS = 16
-_MIN_LIKENESS = 0.7
-_KNOWN_SHARE = 0.8  # of a font's glyphs, from which on it counts as one that has been checked
+_LEADER = re.compile(rf"[.\u00b7]{{{MIN_DOTS},}}|[.\u2026]*\u2026[.\u2026]+")
 
 # In the preview's pixels, which are about 0.01 inch.
 _MIN_RULE = 18
@@ -37,32 +28,25 @@ _EDGE_CONTRAST = 24  # of 255
 
 
 def lines_of(words: Sequence[LayerWord]) -> list[Line]:
-    return [_as_line(run) for run in _runs([word for word in words if not _is_symbol(word)])]
+    return [as_line(run) for run in runs(to_be_read(words))]
 
 
-def is_trusted(
-    recogniser: Recogniser, layer: TextLayer, page: Callable[[], Image], checked: list[Glyphs]
-) -> bool:
-    """`checked` holds the document's fonts that have passed, and gains this page's."""
-    by_font: defaultdict[str, list[LayerWord]] = defaultdict(list)
-    for word in layer.words:
-        if word.is_shown and not _is_symbol(word):
-            by_font[word.font].append(word)
-    shown = [word for words in by_font.values() for word in words]
-    characters = set("".join(word.text for word in shown))
-    if any(word.is_partly_shown for word in shown) or any(map(_is_unknown, characters)):
-        return False
-    for font, words in by_font.items():
-        glyphs = layer.fonts[font]
-        if any(len(glyphs & each) >= _KNOWN_SHARE * len(glyphs) for each in checked):
-            continue
-        if sample := _sample(words):
-            preview, scale = fromarray(layer.preview).convert("RGB"), layer.preview.shape[1]
-            is_right = _is_read(recogniser, preview, sample, scale / layer.size[0])
-            if not (is_right or _is_read(recogniser, page(), sample, 1)):
-                return False
-            checked.append({glyph for glyph in glyphs if glyph[1] >= 0})
-    return True
+def corrected(line: Line, readings: Mapping[bytes, Line]) -> Line:
+    """Put OCR's readings in place of some words. Their line then counts as read by OCR."""
+    if not (readings and any(word.box.tobytes() in readings for word in line.known_words)):
+        return line
+    words, text, rest = [], "", line.text
+    for word in line.known_words:
+        before, _, rest = rest.partition(word.text)
+        read = readings.get(word.box.tobytes())
+        words.append(replace(word, text=read.text, score=read.score) if read else word)
+        text += before + words[-1].text
+    score = min(word.score for word in words)
+    return replace(line, known_text=text, known_words=words, score=score, is_own_text=False)
+
+
+def to_be_read(words: Sequence[LayerWord]) -> list[LayerWord]:
+    return [word for word in _without_leaders(words) if not is_symbol(word)]
 
 
 def has_other_marks(layer: TextLayer) -> bool:
@@ -76,16 +60,46 @@ def has_other_marks(layer: TextLayer) -> bool:
     return any(min(cv2.boundingRect(each)[2:]) >= _MIN_MARK for each in outlines)
 
 
-def _is_unknown(character: str) -> bool:
-    return character == "\ufffd" or unicodedata.category(character) in ("Cc", "Co", "Cn")
+def _without_leaders(words: Sequence[LayerWord]) -> list[LayerWord]:
+    """A leader's dots are words of their own, or part of the words that they join."""
+    kept: list[LayerWord] = []
+    for is_dots, group in groupby(words, lambda word: not word.text.strip(".\u00b7\u2026")):
+        for run in runs(list(group), _MAX_DOT_GAP) if is_dots else [list(group)]:
+            if not (is_dots and _LEADER.search("".join(word.text for word in run))):
+                for word in run:
+                    kept += _around_leaders(word) if _LEADER.search(word.text) else [word]
+            elif kept and run[1:] and kept[-1].text.endswith("."):  # which may be the first dot
+                step = run[1].box[2] - run[0].box[2]
+                if math.isclose(
+                    (run[0].box[2] - kept[-1].box[2]) @ step, step @ step, rel_tol=0.05
+                ):
+                    kept[-1] = kept[-1]._replace(text=kept[-1].text[:-1] or ".")
+    return kept
 
 
-def _is_symbol(word: LayerWord) -> bool:
+def _around_leaders(word: LayerWord) -> Iterator[LayerWord]:
+    # Each character takes the width of its ink, and an equal share of the rest.
+    inks = (
+        np.resize(word.widths, len(word.text)) / 1000 * word.size / max(1, geometry.width(word.box))
+    )
+    edges = np.append(0, np.cumsum(inks + (1 - inks.sum()) / len(inks)))
+    cuts = [0, *(n for each in _LEADER.finditer(word.text) for n in each.span()), len(word.text)]
+    for start, end in zip(cuts[::2], cuts[1::2], strict=True):
+        if start < end:
+            box, whole = (
+                geometry.section(e, *edges[[start, end]]) for e in (word.box, word.line_box)
+            )
+            yield word._replace(
+                text=word.text[start:end], box=box, line_box=whole, follows_space=True
+            )
+
+
+def is_symbol(word: LayerWord) -> bool:
     """Word processors draw bullets from a symbol font, with codes for private use."""
     return len(word.text) == 1 and unicodedata.category(word.text) == "Co"
 
 
-def _runs(words: Sequence[LayerWord]) -> list[Sequence[LayerWord]]:
+def runs(words: Sequence[LayerWord], max_gap: float = _MAX_GAP) -> list[Sequence[LayerWord]]:
     """Split the words wherever one is not next to the one before."""
     if not words:
         return []
@@ -99,39 +113,17 @@ def _runs(words: Sequence[LayerWord]) -> list[Sequence[LayerWord]]:
     shorter = np.minimum(height, (foot - start).imag)
     is_level = (overlap > shorter / 2) & (shorter > 0)
     is_parallel = np.abs((end - start).imag) <= 0.1 * (end - start).real
-    cuts = np.flatnonzero(~(is_level & is_parallel & (gap < _MAX_GAP * height))) + 1
+    cuts = np.flatnonzero(~(is_level & is_parallel & (gap < max_gap * height))) + 1
     return [words[first:last] for first, last in pairwise([0, *cuts.tolist(), len(words)])]
 
 
-def _as_line(run: Sequence[LayerWord]) -> Line:
+def as_line(run: Sequence[LayerWord]) -> Line:
     (x, y), _, _, (foot_x, foot_y) = run[0].line_box.tolist()
     angle = math.atan2(x - foot_x, foot_y - y)
     xs, ys = (np.concatenate([word.line_box for word in run]) @ geometry.rotation(angle)).T.tolist()
     margin = _MARGIN * (max(ys) - min(ys))  # as a detected box has
     sides = [min(xs) - margin, min(ys) - margin, max(xs) + margin, max(ys) + margin]
-    words = [Word(word.text.translate(_LIGATURES), 1.0, word.box) for word in run]
+    words = [Word(e.text.translate(_LIGATURES), 1.0, e.box, e.size, e.is_bold) for e in run]
     text = "".join(" " * e.follows_space + word.text for e, word in zip(run, words, strict=True))
     box = geometry.from_bounds(sides, angle)
     return Line((), 1.0, box, known_text=text.strip(), known_words=words, is_own_text=True)
-
-
-def _sample(words: Sequence[LayerWord]) -> Line | None:
-    """A few neighbouring words, or None if the font has only bullets and the like."""
-    run = max(_runs(words), key=lambda run: len({c for word in run for c in word.text}))
-    lengths = np.cumsum([len(word.text) for word in run])
-    line = _as_line(run[: int(np.searchsorted(lengths, _SAMPLE_CHARACTERS)) + 1])
-    return line if len(line.text) > 2 else None
-
-
-def _is_read(recogniser: Recogniser, page: Image, sample: Line, scale: float) -> bool:
-    (line,) = recogniser.skim(page, [sample.box * scale])
-    claimed, read = (
-        unicodedata.normalize("NFKC", each.text).replace(" ", "").casefold()
-        for each in (sample, line)
-    )
-    if SequenceMatcher(None, claimed, read).ratio() >= _MIN_LIKENESS:
-        return True
-    # The recogniser can't confirm a script that it does not know, but it may read another one.
-    unknown = sum(each not in recogniser.known for each in claimed)
-    is_other_script = unknown > len(claimed) / 5 or is_right_to_left(claimed)
-    return is_other_script and not (line.score >= SURE and len(read) >= 0.7 * len(claimed))

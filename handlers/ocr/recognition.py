@@ -15,13 +15,16 @@ from . import crops, geometry
 from .line import SURE, Line, Place
 
 _MIN_STEPS_PER_CHARACTER = 1.3  # with fewer, some were probably dropped
+_NARROW_STEPS = 1.5  # for each character, with which 1.5 times as many are still too few
 _MIN_DIGIT_PITCH = 2.5  # in steps
-_STRETCH = 1.5
+_STRETCH, _WIDE_STRETCH = 1.5, 2.5
+_SAMPLE_ASPECT = 3
 _MAX_PART = 0.6  # of a line; reading more than this saves too little
 _SCORE_SLACK = 0.05
 _LOOSE = 0.9  # a line that scores less may have parts of its neighbours in its box
 _TRIM = 0.125  # of the box's height, from its top and from its foot
 _REPEATED_DIGIT = re.compile(r"(\d)[., ]?\1")
+_DIGITS = re.compile(r"\d\d")
 _ZEROS_OR_OS = re.compile(r"(?<!\w)(?=[\d.,]*[oO])[\doO][\doO.,]+[\doO](?!\w)")
 _MOST_A_CALL = 32
 # Attention's cost grows with the square of the width, so a longer line is read in pieces.
@@ -45,12 +48,32 @@ class Recogniser:
         trimmed = self.skim(page, [geometry.trimmed(line.box, _TRIM) for line in unsure])
         lines = _improved(lines, unsure, trimmed)
         crowded = [line for line in lines if self._may_lack_characters(page, line)]
-        stretched = self.skim(page, [line.box for line in crowded], _STRETCH)
-        return [self._with_zeros(page, line) for line in _improved(lines, crowded, stretched)]
+        lines = _improved(lines, crowded, self.skim(page, [e.box for e in crowded], _STRETCH))
+        # Numbers in very narrow type need more still, and such a line may have read as nothing.
+        narrow = [
+            e
+            for e in lines
+            if self._steps(e) < _NARROW_STEPS * len(e.text) and _DIGITS.search(e.text)
+        ]
+        unread = [e for e in lines if not e.is_legible and geometry.aspect(e.box) > _SAMPLE_ASPECT]
+        starts = [
+            geometry.section(e.box, 0, _SAMPLE_ASPECT / geometry.aspect(e.box)) for e in unread
+        ]
+        samples = zip(unread, self.skim(page, starts, _WIDE_STRETCH), strict=True)
+        narrow += [
+            e
+            for e, start in samples
+            if start.score > _LOOSE and len(start.text) > 3 * _SAMPLE_ASPECT and e not in narrow
+        ]
+        lines = _improved(lines, narrow, self.skim(page, [e.box for e in narrow], _WIDE_STRETCH))
+        return [self._with_zeros(page, line) for line in lines]
+
+    def _steps(self, line: Line) -> float:
+        return crops.natural_width(line.box, self._height) / crops.STEP
 
     def _may_lack_characters(self, page: Image, line: Line) -> bool:
         """CTC needs a blank step between equal characters, or it reads 4,222 as 4,22."""
-        steps = crops.natural_width(line.box, self._height) / crops.STEP
+        steps = self._steps(line)
         if steps < _MIN_STEPS_PER_CHARACTER * len(line.text):
             return True
         if not _has_crowded_digits(line, steps):

@@ -3,7 +3,6 @@ ink. In Chinese and Japanese, each character is a word."""
 
 from collections.abc import Sequence
 from itertools import pairwise
-from statistics import fmean
 
 import cv2
 import numpy as np
@@ -48,7 +47,7 @@ def words_of(page: Image, line: Line) -> list[Word]:
         corners = (_SQUARE * (wide, tall) + (start + left, top)) @ pixel + box[0]
         text = "".join(place.character for place in group)
         text = logical_order(text) if is_mixed and line.places else text
-        words.append(Word(text, fmean(place.score for place in group), corners))
+        words.append(Word(text, min(place.score for place in group), corners))
     return _in_order_of(line.text, words) if is_mixed else words
 
 
@@ -72,8 +71,10 @@ def _own_ink(grey: NDArray) -> NDArray:
     _, is_light = cv2.threshold(grey, 0, 1, cv2.THRESH_BINARY | cv2.THRESH_OTSU)
     edges = np.concatenate([is_light[2], is_light[-3], is_light[:, 0], is_light[:, -1]])
     is_ink: NDArray = 1 - is_light if edges.mean() + is_light.mean() > 1 else is_light
-    for shape in ((1, round(_MIN_RULE * _HEIGHT)), (_HEIGHT - 3, 1)):
-        is_ink = is_ink - ink.runs(is_ink, shape)
+    across = ink.runs(
+        is_ink, (1, min(round(_MIN_RULE * _HEIGHT), max(_HEIGHT // 2, grey.shape[1] - 3)))
+    )
+    is_ink = is_ink - (across | ink.runs(is_ink, (_HEIGHT - 3, 1)))
     _, labels, stats, _ = cv2.connectedComponentsWithStats(is_ink)
     tops, bottoms = stats[:, 1] / _HEIGHT, (stats[:, 1] + stats[:, 3]) / _HEIGHT
     is_own = np.where(tops == 0, bottoms > 0.45, bottoms > 0.18)

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from .phrases import MAX_ROW_PITCH, Bounds, Phrase, in_levels, middle_of
+from .bounds import Bounds
+from .phrases import MAX_ROW_PITCH, Phrase, in_levels, middle_of
 
 _MIN_LINES = 3
 

@@ -13,6 +13,7 @@ from servekit.runtime.errors import OutOfTime
 from servekit.runtime.media.documents import Document
 from servekit.runtime.record import Limits
 from servekit.runtime.request import Request
+from tests.clips import animation
 from tests.pages import blank, document, note, sentences
 from tests.support import encoded, shared_data
 
@@ -38,34 +39,36 @@ LOCKED = b"/ID[<00><00>]/Encrypt<</Filter/Standard/V 1/R 2/P -4/O<%b>/U<%b>>>" %
 
 
 @pytest.mark.parametrize("file_format", ["PDF", "TIFF"])
-def test_every_page_is_read_unless_some_are_chosen(http, file_format):
+def test_every_page_is_read_unless_some_are_chosen(real_http, file_format):
     data = document(PAGES, file_format)
-    reply = http.put(ROUTE, content=data).json()
+    reply = real_http.put(ROUTE, content=data).json()
     assert reply["text"] == "\n\n".join(LINES)
-    assert [set(page) for page in reply["pages"]] == [{"width", "height", "lines"}] * 3
+    assert [set(page) for page in reply["pages"]] == [{"number", "width", "height", "lines"}] * 3
 
-    by_header = http.put(ROUTE, content=data, headers={"X-Pages": "2-"})
+    by_header = real_http.put(ROUTE, content=data, headers={"X-Pages": "2-"})
     assert by_header.json()["text"].split("\n\n") == LINES[1:]
-    in_json = http.post(ROUTE, json={"image": base64.b64encode(data).decode(), "pages": [3, 1]})
+    in_json = real_http.post(
+        ROUTE, json={"image": base64.b64encode(data).decode(), "pages": [3, 1]}
+    )
     assert in_json.json()["text"].split("\n\n") == LINES[::2]
 
 
-def test_a_pdfs_own_text_is_rendered_at_300_dpi(http):
+def test_a_pdfs_own_text_is_rendered_at_300_dpi(real_http):
     data = pdf_of(b"BT /F 5 Tf 20 50 Td (Terms and conditions apply) Tj ET", size=(612, 792))
-    reply = http.put(ROUTE, content=data, headers={"Content-Type": "application/json"}).json()
+    reply = real_http.put(ROUTE, content=data, headers={"Content-Type": "application/json"}).json()
     assert reply["text"] == "Terms and conditions apply"
     assert (reply["pages"][0]["width"], reply["pages"][0]["height"]) == (2550, 3300)
 
 
-def test_a_huge_pdf_page_is_rendered_smaller(http):
-    (page,) = http.put(ROUTE, content=pdf_of(b"", size=(14400, 14400))).json()["pages"]
+def test_a_huge_pdf_page_is_rendered_smaller(real_http):
+    (page,) = real_http.put(ROUTE, content=pdf_of(b"", size=(14400, 14400))).json()["pages"]
     assert page["width"] == page["height"] == 5000
 
 
-def test_a_fax_with_tall_pixels_is_read_as_it_is_shown(http):
+def test_a_fax_with_tall_pixels_is_read_as_it_is_shown(real_http):
     page = note(LINES, 32)
     fax = encoded(page.resize((page.width, page.height // 2)), "TIFF", dpi=(200, 100))
-    reply = http.put(ROUTE, content=fax).json()
+    reply = real_http.put(ROUTE, content=fax).json()
     assert reply["text"].splitlines() == LINES
     assert reply["pages"][0]["height"] == page.height
 
@@ -76,13 +79,19 @@ def test_every_real_format_gives_its_pages():
         assert {opened.page(index).mode for index in opened.select(None)} == {"RGB"}, path
 
 
-def test_an_animation_is_one_page(http):
-    assert http.put(ROUTE, content=document(PAGES, "GIF")).json()["text"] == LINES[0]
+def test_an_animations_frames_are_pages_and_a_line_that_stays_is_given_once(real_http):
+    frames = [note([LINES[0], line]).resize((600, 130)) for line in LINES[1:]]
+    reply = real_http.put(ROUTE, content=(data := animation(frames, duration=40))).json()
+    assert [line for line in reply["text"].splitlines() if line] == LINES
+    assert [(len(page["lines"]), page["seconds"]) for page in reply["pages"]] == [(2, 0), (2, 0.04)]
+    searchable = real_http.put(ROUTE, content=data, params={"format": "pdf"}).content
+    again = real_http.put(ROUTE, content=searchable, params={"text_layer": "only"}).json()
+    assert [page["lines"][1]["text"] for page in again["pages"]] == LINES[1:]
 
 
-def test_regions_in_a_form(http):
+def test_regions_in_a_form(real_http):
     regions = json.dumps([[10, 18, 570, 58]])
-    reply = http.post(ROUTE, files={"data": encoded(PAGES[0])}, data={"regions": regions})
+    reply = real_http.post(ROUTE, files={"data": encoded(PAGES[0])}, data={"regions": regions})
     assert reply.json()["text"] == LINES[0]
     assert "recogniser" in reply.headers["Server-Timing"]
     assert "detector" not in reply.headers["Server-Timing"]
@@ -109,15 +118,15 @@ def test_regions_in_a_form(http):
     ],
     ids=lambda value: "" if isinstance(value, bytes) else str(value),
 )
-def test_bad_documents_and_options_are_named(http, data, options, status, words):
-    response = http.put("/models/ocr/invoke", content=data, params=options)
+def test_bad_documents_and_options_are_named(real_http, data, options, status, words):
+    response = real_http.put("/models/ocr/invoke", content=data, params=options)
     assert response.status_code == status
     assert words in response.json()["message"]
 
 
-def test_a_long_document_can_be_read_in_parts(http):
+def test_a_long_document_can_be_read_in_parts(real_http):
     data = document([blank(8, 8)] * 59 + PAGES[:1], "TIFF")
-    reply = http.put(ROUTE, content=data, headers={"X-Pages": "11-60"}).json()
+    reply = real_http.put(ROUTE, content=data, headers={"X-Pages": "11-60"}).json()
     assert (len(reply["pages"]), reply["text"]) == (50, LINES[0])
 
 
@@ -142,18 +151,18 @@ def test_a_pdf_that_takes_minutes_to_render_is_cut_short(ocr):
     assert other.error is None
 
 
-def test_predict_prints_the_text_and_draws_each_page(zoo, server):
-    zoo.write("in/scan.pdf", document(PAGES[:2], "PDF"))
+def test_predict_prints_the_text_and_draws_each_page(real):
+    real.write("in/scan.pdf", document(PAGES[:2], "PDF"))
     for name in ("in/note.png", "other/note.png"):
-        zoo.write(name, encoded(PAGES[2]))
-    output = zoo.run(
+        real.write(name, encoded(PAGES[2]))
+    output = real.run(
         "predict", "ocr", "in/scan.pdf", "in/note.png", "other/note.png", "--draw", "drawn"
     )
     assert all(f"  {line}\n" in output.stdout for line in LINES)
     assert "TEST WEIGHTS" in output.stderr
-    stems = {path.name.removesuffix(".boxes.png") for path in (zoo.root / "drawn").iterdir()}
+    stems = {path.name.removesuffix(".boxes.png") for path in (real.root / "drawn").iterdir()}
     assert stems == {"scan.page1", "scan.page2", "note", "note-2"}
-    with Image.open(zoo.root / "drawn/note.boxes.png") as picture:
+    with Image.open(real.root / "drawn/note.boxes.png") as picture:
         text_side = picture.crop((PAGES[2].width + 1, 0, *picture.size)).convert("L")
     assert text_side.getextrema()[0] < 30
 

@@ -14,8 +14,10 @@ import pytest
 from lxml import etree
 from PIL import Image, ImageDraw, ImageOps
 
-from servekit.runtime import BadRequest
+from servekit.runtime import BadRequest, Document
+from servekit.runtime.clock import Clock
 from servekit.runtime.media import image_pdf
+from servekit.runtime.record import Limits
 from tests import pdfs
 from tests.pages import blank, document, font, note
 from tests.support import BIN, encoded
@@ -64,7 +66,7 @@ def test_each_word_is_boxed_by_its_own_ink(read, turn):
 def test_the_default_reply_has_none_of_the_new_keys(read):
     reply = read(note(LINES))
     assert reply.keys() == {"text", "pages"}
-    assert reply["pages"][0].keys() == {"width", "height", "lines"}
+    assert reply["pages"][0].keys() == {"number", "width", "height", "lines"}
     assert reply["pages"][0]["lines"][0].keys() == {"text", "score", "box"}
 
 
@@ -176,6 +178,39 @@ def test_no_second_layer_is_added(read):
         assert pdfs.poppler(pdf_of(read, data), "-raw").split() == WORDS
 
 
+def scan_with_layer(shown, hidden):
+    """A scan of some lines, with an earlier OCR's invisible text over them."""
+    page, face, lines = blank(900, 80 * len(shown) + 40), font("DejaVuSans.ttf", 30), []
+    draw = ImageDraw.Draw(page)
+    for row, (drawn, text) in enumerate(zip(shown, hidden, strict=True)):
+        draw.text((x := 40, y := 40 + 80 * row), drawn, "black", face)
+        words = []
+        for word in text.split():
+            right = x + face.getlength(word)
+            words.append({"text": word, "box": [[x, y], [right, y], [right, y + 34], [x, y + 34]]})
+            x = right + face.getlength(" ")
+        lines += [{"text": text, "box": words[0]["box"], "words": words}] if words else []
+    scan = Document(encoded(page), Limits(), Clock())
+    return scan.searchable_pdf({0: {"width": page.width, "height": page.height, "lines": lines}})
+
+
+@pytest.mark.parametrize(
+    "other", ["Договор аренды на три года", "สัญญาเช่า สามปี", "Total по счёту 42"]
+)
+def test_an_earlier_layer_stays_wherever_ocr_cannot_read(read, other):
+    shown = ["Ferry booking form", other, "Paid in full", "Thank you"]
+    pdf = scan_with_layer(shown, ["Feiry bookmg fonn", other, "Paid in full", ""])
+    for _ in range(2):
+        pdf = pdf_of(read, pdf)
+        assert pdfs.pdfium_text(pdf).split() == " ".join(shown).split()
+
+
+def test_an_earlier_layer_stays_outside_the_regions_that_are_read(read):
+    pdf = pdf_of(read, once := pdf_of(read, note(LINES)), regions=[[0, 0, 1150, 125]])
+    assert pdf != once
+    assert pdfs.pdfium_text(pdf).split() == WORDS
+
+
 def test_only_a_pictures_text_is_added_to_a_page_that_has_its_own(read):
     pdf = pdf_of(read, pdfs.born_digital([LINES[:1]], note(LINES[1:])))
     assert pdfs.poppler(pdf).split() == WORDS
@@ -207,27 +242,27 @@ def test_an_owners_restrictions_are_kept(read):
     ("name", "content_type"),
     [("text", "text/plain"), ("hocr", "text/html"), ("alto", "application/xml")],
 )
-def test_the_server_replies_in_each_format(http, name, content_type):
-    reply = http.post(f"/predictions/ocr?format={name}", content=encoded(note(LINES)))
+def test_the_server_replies_in_each_format(real_http, name, content_type):
+    reply = real_http.post(f"/predictions/ocr?format={name}", content=encoded(note(LINES)))
     assert reply.headers["Content-Type"].startswith(content_type)
     assert ("<b>&" if name == "text" else "&lt;b&gt;&amp;") in reply.text
 
 
-def test_a_pdf_passes_torchserves_usual_limit_and_warns_in_a_header(http):
+def test_a_pdf_passes_torchserves_usual_limit_and_warns_in_a_header(real_http):
     def attach(pdf):
         pdf.attachments["noise"] = np.random.default_rng(0).bytes(8_000_000)
 
     page = blank(520, 90)
     ImageDraw.Draw(page).text((20, 25), "Hello, жёлтые щуки", "black", font("DejaVuSans.ttf", 34))
     scan = pdfs.edited(document([page], "PDF"), attach)
-    reply = http.post("/predictions/ocr?format=pdf", content=scan)
+    reply = real_http.post("/predictions/ocr?format=pdf", content=scan)
     assert reply.headers["Content-Type"] == "application/pdf"
     with pdfs.opened(reply.content) as pdf:
         assert len(pdf.attachments["noise"].get_file().read_bytes()) == 8_000_000
     assert reply.headers["X-Warning"] == "UnreadText on page 1"
 
 
-def test_several_files_get_their_documents_inside_json(http):
+def test_several_files_get_their_documents_inside_json(real_http):
     files = [("images", encoded(note([line]))) for line in LINES]
-    results = http.post("/predictions/ocr?format=text", files=files).json()["results"]
+    results = real_http.post("/predictions/ocr?format=text", files=files).json()["results"]
     assert [each["document"]["text"] for each in results] == [f"{line}\n" for line in LINES]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from servekit.packaging.export.ocr.number_pages import FONTS, Reading, number_pages, readings_in
+from servekit.tasks.ocr.export.number_pages import FONTS, Reading, number_pages, readings_in
 from tests.pages import blank, font, squashed, write
 from tests.support import ROOT
 
