@@ -7,7 +7,6 @@ from contextlib import contextmanager
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from servekit.server.monitoring.state import read_status
 from tests.foreign import foreign
 
 # Replies with its own name and the body, which may also be an order. It notes each body in a file.
@@ -27,6 +26,8 @@ def handle(batch, context):
             print(body[:40].encode(), file=seen)
         if body.startswith("crash"):
             os.kill(os.getpid(), signal.SIGSEGV)
+        if body.startswith("["):
+            print(body, flush=True)
         if body.startswith("sleep"):
             time.sleep(float(body.split()[1]))
         if body.startswith("/"):
@@ -55,7 +56,7 @@ class Visitor:
         return self.http.post(f"/predictions/{model}", content=str(body), **arguments)
 
     def status(self, model):
-        return read_status(self.server.client).defaults[model]
+        return self.server.client.status().defaults[model]
 
     def pids(self, model):
         return {each.pid for each in self.status(model).workers if each.is_ready}

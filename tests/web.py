@@ -24,6 +24,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(body)))
         self.send_header("Last-Modified", self.server.modified)
         self.send_header("Retry-After", "0")
+        self.send_header("Location", "/elsewhere")
         self.end_headers()
         return body
 

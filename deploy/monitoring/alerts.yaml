@@ -88,3 +88,75 @@ groups:
         annotations:
           summary: "The server on {{ $labels.instance }} does not answer."
           action: Read `servekit logs` there, and start it again.
+
+      # A burst that the consumers are working off has a falling lag, and stays quiet.
+      - record: model_name:servekit_stream_lag_messages:max
+        expr: |
+          max by (model_name, input) (
+            servekit_stream_lag_messages * on (job, instance) group_left (model_name, input) servekit_stream_info)
+      - alert: ServekitLagGrowing
+        expr: |
+          model_name:servekit_stream_lag_messages:max > 100
+          and deriv(model_name:servekit_stream_lag_messages:max[10m]) > 0.1
+        for: 20m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.model_name }} is {{ $value | humanize }} messages behind on {{ $labels.input }}, and falling further back."
+          action: If `servekit_stream_retries_total` rises, its cause is down. Otherwise add consumers, and on Kafka partitions.
+
+  - name: servekit-answers
+    interval: 5m
+    rules:
+      # Labels, flags, warnings and ranges of the best score are all `answer`s, so one alert serves.
+      - record: model_name_answer:servekit_answers:increase30m
+        expr: |
+          sum by (model_name, answer) (
+            label_replace(increase(servekit_predictions_total{label!="(other)"}[30m]), "answer", "the label $1", "label", "(.*)")
+            or label_replace(increase(servekit_flags_total[30m]), "answer", "the flag $1", "flag", "(.*)")
+            or label_replace(increase(servekit_warnings_total[30m]), "answer", "the warning $1", "type", "(.*)")
+            or label_replace(increase(servekit_best_score_bucket{le=~"0.5|0.9"}[30m]), "answer", "a score up to $1", "le", "(.*)")
+            or label_replace(
+              increase(servekit_best_score_count[30m]) - ignoring (le) increase(servekit_best_score_bucket{le="0.9"}[30m]),
+              "answer", "a score over 0.9", "", ""))
+      - record: model_name:servekit_images:increase30m
+        expr: sum by (model_name) (increase(servekit_images_total[30m]))
+
+      # The same half hour of the three days before, as far as they are known.
+      - record: model_name_answer:servekit_answers:earlier
+        expr: |
+          sum without (day) (
+            label_replace(model_name_answer:servekit_answers:increase30m offset 1d, "day", "1", "", "")
+            or label_replace(model_name_answer:servekit_answers:increase30m offset 2d, "day", "2", "", "")
+            or label_replace(model_name_answer:servekit_answers:increase30m offset 3d, "day", "3", "", ""))
+      - record: model_name_answer:servekit_images:earlier
+        expr: |
+          sum without (day) (
+            label_replace(0 * model_name_answer:servekit_answers:increase30m offset 1d + on (model_name) group_left model_name:servekit_images:increase30m offset 1d, "day", "1", "", "")
+            or label_replace(0 * model_name_answer:servekit_answers:increase30m offset 2d + on (model_name) group_left model_name:servekit_images:increase30m offset 2d, "day", "2", "", "")
+            or label_replace(0 * model_name_answer:servekit_answers:increase30m offset 3d + on (model_name) group_left model_name:servekit_images:increase30m offset 3d, "day", "3", "", ""))
+      - record: model_name_answer:servekit_answers:usual_share
+        expr: model_name_answer:servekit_answers:earlier / (model_name_answer:servekit_images:earlier > 0)
+      - record: model_name_answer:servekit_answers:share
+        expr: |
+          (model_name_answer:servekit_answers:increase30m or on (model_name, answer) 0 * model_name_answer:servekit_answers:earlier)
+            / on (model_name) group_left () (model_name:servekit_images:increase30m > 0)
+
+      # The share must have changed by a large factor, and by five standard errors. Those are
+      # taken on the arcsine of its root, where they depend on the counts alone.
+      - alert: ServekitAnswersShifted
+        expr: |
+          (
+            model_name_answer:servekit_answers:share > 1.6 * model_name_answer:servekit_answers:usual_share
+            or model_name_answer:servekit_answers:share < 0.5 * model_name_answer:servekit_answers:usual_share
+          ) and
+          abs(
+            asin(sqrt(clamp(model_name_answer:servekit_answers:share, 0, 1)))
+            - asin(sqrt(clamp(model_name_answer:servekit_answers:usual_share, 0, 1)))
+          ) > 5 / 2 * sqrt(
+            1 / model_name_answer:servekit_images:earlier
+            + on (model_name) group_left 1 / model_name:servekit_images:increase30m)
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.model_name }} gives {{ $labels.answer }} for {{ $value | humanizePercentage }} of its files, unlike at this hour on earlier days."
+          action: If a deploy came just before, run `servekit rollback`. Otherwise look at what the clients send.

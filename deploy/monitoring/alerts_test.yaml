@@ -149,3 +149,36 @@ tests:
             exp_annotations:
               summary: "The server on a does not answer."
               action: "Read `servekit logs` there, and start it again."
+
+  - name: A lag that keeps growing pages. A burst that is worked off, and a steady lag, don't.
+    interval: 1m
+    input_series:
+      - {series: 'servekit_stream_info{instance="a", model_name="cats", input="uploads"}', values: 1x60}
+      - {series: 'servekit_stream_lag_messages{instance="a"}', values: 0+100x60}
+      - {series: 'servekit_stream_info{instance="b", model_name="dogs", input="uploads"}', values: 1x60}
+      - {series: 'servekit_stream_lag_messages{instance="b"}', values: 0x5 9000-100x55}
+      - {series: 'servekit_stream_info{instance="c", model_name="owls", input="uploads"}', values: 1x60}
+      - {series: 'servekit_stream_lag_messages{instance="c"}', values: 500x60}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: ServekitLagGrowing
+        exp_alerts:
+          - exp_labels: {model_name: cats, input: uploads, severity: page}
+            exp_annotations:
+              summary: "cats is 3k messages behind on uploads, and falling further back."
+              action: "If `servekit_stream_retries_total` rises, its cause is down. Otherwise add consumers, and on Kafka partitions."
+
+  - name: A label whose share doubles is a ticket. tests/e2e/test_drift.py has noisy traffic.
+    interval: 5m
+    input_series:
+      - {series: 'servekit_images_total{model_name="cats"}', values: 0+1000x312}
+      - {series: 'servekit_predictions_total{model_name="cats", label="nsfw"}', values: 0+100x300 30200+200x11}
+    alert_rule_test:
+      - {eval_time: 25h, alertname: ServekitAnswersShifted}
+      - eval_time: 26h
+        alertname: ServekitAnswersShifted
+        exp_alerts:
+          - exp_labels: {model_name: cats, answer: the label nsfw, severity: ticket}
+            exp_annotations:
+              summary: "cats gives the label nsfw for 20% of its files, unlike at this hour on earlier days."
+              action: "If a deploy came just before, run `servekit rollback`. Otherwise look at what the clients send."

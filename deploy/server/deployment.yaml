@@ -43,12 +43,12 @@ spec:
             limits: {cpu: "2", memory: 6Gi}
           # The kubelet can't reach the pod's loopback, so the probes go through the proxy's port.
           startupProbe:
-            httpGet: &ready {path: /v2/health/ready, port: 8000}
+            httpGet: {path: /v2/health/started, port: 8000}
             periodSeconds: 2
             timeoutSeconds: 5
             failureThreshold: 300
           readinessProbe:
-            httpGet: *ready
+            httpGet: {path: /v2/health/serving, port: 8000}
             periodSeconds: 5
             timeoutSeconds: 5
             failureThreshold: 3

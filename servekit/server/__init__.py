@@ -1,1 +1,1 @@
-"""Starting, watching and stopping TorchServe, and calling its APIs."""
+"""The commands' side of the server: its settings, starting and stopping it, and its status."""

@@ -16,6 +16,7 @@ from servekit.common.project import Project
 from servekit.common.stores import environment_for_handlers
 from servekit.runtime.cores import available_cores
 from servekit.server.config.settings import Settings
+from servekit.server.config.tokens import TOKEN_FILE
 
 _OVERRIDES_CONFIG = re.compile(
     r"TS_(CONFIG_FILE|.*_ADDRESS|DISABLE_TOKEN_AUTHORIZATION|ENABLE_MODEL_API)"
@@ -58,6 +59,12 @@ def java_command(
         # This sets the default worker count; older JVMs overlook cgroup v2 quotas.
         f"-XX:ActiveProcessorCount={available_cores()}",
         "-Xms48m",  # the default grows with the machine, and the JVM soon touches a third of it
+        # The heap shrinks back after large uploads, and Netty keeps few of their buffers.
+        *("-XX:MaxNewSize=16m", "-XX:MinHeapFreeRatio=10", "-XX:MaxHeapFreeRatio=30"),
+        *("-XX:-ShrinkHeapInSteps", "-Dio.netty.allocator.maxOrder=8"),
+        f"-Dservekit.allowanceBytes={settings.budget.allowance(available_cores())}",
+        f"-Dservekit.hosts={','.join(settings.host_names)}",
+        *([f"-Dservekit.tokenFile={temp / TOKEN_FILE}"] if settings.needs_token else []),
         f"-Dservekit.uploadBytes={max(settings.budget.size // 8, 3 * settings.max_request_size)}",
         *settings.properties.get("vmargs", "").split(),
         # Only the optimising compiler uses the CPU's AES instructions.
@@ -89,6 +96,7 @@ def java_environment(settings: Settings, temp: Path, logs: Path) -> dict[str, st
         "TEMP": temp,
         "TMPDIR": temp,
         "LOG_LOCATION": logs,
+        "MALLOC_MMAP_THRESHOLD_": 2**20,  # or glibc would keep the JVM's freed direct buffers
         "SERVEKIT_DEFAULT_WORKERS": settings.number("default_workers_per_model", 0),
         "SERVEKIT_IDLE_CORES": temp / "idle-cores",
         "SERVEKIT_MAX_RESPONSE_SIZE": settings.max_response_size,

@@ -5,16 +5,22 @@ import signal
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
+from packaging.version import Version
+
+import servekit
+from servekit.common.archive import Archive
 from servekit.common.errors import UserError
 from servekit.common.polling import wait_until
 from servekit.common.project import Project
 from servekit.common.terminal import say, warn
+from servekit.runtime.messages import listed
+from servekit.server.archives.selection import Selection
 from servekit.server.config.settings import Settings
-from servekit.server.deploy.draining import drain_server
-from servekit.server.deploy.selection import Selection
+from servekit.server.draining import drain_server
 from servekit.server.monitoring.logs import Logs
-from servekit.server.monitoring.readiness import wait_until_ready
+from servekit.server.monitoring.readiness import ModelsFailed, wait_until_ready
 from servekit.server.process import Server
+from servekit.server.retrying import keep_trying
 from servekit.server.staging import SMALL_FLEET
 from servekit.server.start_lock import StartLock
 
@@ -27,29 +33,50 @@ def starting(
     allows_deploy: bool,
     forget_deploys: bool,
     lock: StartLock,
-) -> Iterator[Server]:
-    """Yield a new server once it is ready. It keeps running unless the start or the block fails."""
+) -> Iterator[tuple[Server, str]]:
+    """Yield a new server once each model is ready or has failed, and the errors of those that
+    failed. It keeps running unless every model fails, or the block does."""
     selection = Selection(project, models, forget_deploys, warn)
+    if older := [archive.name for archive in selection.archives if _is_outdated(archive)]:
+        warn(
+            f"An older servekit built {listed(older, 10)}. An archive keeps the code that it was "
+            f"built with, so run `servekit archive` to get the fixes of {servekit.__version__}."
+        )
     machine = settings.machine()
     for archive in selection.archives:
         for warning in settings.warnings_for(archive, machine):
             warn(warning)
-    server = Server.start(project, selection.archives, settings, lock.check_wanted)
+    server = Server.start(
+        project, selection.archives, settings, lock.check_wanted, selection.unreadable
+    )
     lock.close()
     try:
         for warning in settings.warnings:
             warn(warning)
         names = server.state.models
-        listed = ", ".join(names) if len(names) <= SMALL_FLEET else f"{len(names):,} models"
-        say(f"Starting TorchServe with {listed}")
-        wait_until_ready(server)
-        selection.commit(allows_deploy)
+        served = ", ".join(names) if len(names) <= SMALL_FLEET else f"{len(names):,} models"
+        say(f"Starting TorchServe with {served}")
+        errors = list((unserved := server.unserved()).values())
+        try:
+            wait_until_ready(server)
+        except ModelsFailed as failed:
+            errors.append(str(failed))
+            if failed.names >= names.keys():
+                raise UserError("\n".join(errors)) from None
+        selection.commit(allows_deploy, unserved)
+        if unserved:
+            keep_trying(server)
         if allows_deploy:
             server.allow_deploys()
-        yield server
+        yield server, "\n".join(errors)
     except BaseException:
         _stop_now(server)
         raise
+
+
+def _is_outdated(archive: Archive) -> bool:
+    built_by = archive.record and archive.record.built_with.get("servekit")
+    return bool(built_by) and Version(str(built_by)) < Version(servekit.__version__)
 
 
 def run_in_foreground(server: Server, greeting: str, grace: float, show_log: bool) -> None:

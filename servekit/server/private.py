@@ -10,9 +10,9 @@ from servekit.common.archive import Archive
 from servekit.common.locks import locked
 from servekit.common.project import Project
 from servekit.server.config.settings import Settings
-from servekit.server.fleet.budget import Budget
-from servekit.server.monitoring.readiness import wait_until_ready
+from servekit.server.monitoring.readiness import GIVE_UP_SECONDS, wait_until_ready
 from servekit.server.process import Server
+from servekit.supervisor.budget import Budget
 
 
 def free_ports(count: int) -> list[int]:
@@ -44,12 +44,22 @@ def private_settings(project: Project) -> Settings:
     return settings
 
 
-def start_private(folder: Project, archives: Sequence[Archive], settings: Settings) -> Server:
-    """Start a server in a scratch folder, without waiting for the models to load."""
-    server = Server.start(folder, archives, settings)
-    # If memory runs out, the kernel ends this server and not the user's. Workers inherit it.
-    with suppress(OSError):
-        Path(f"/proc/{server.state.pid}/oom_score_adj").write_text("1000")
+def start_private(
+    folder: Project,
+    archives: Sequence[Archive],
+    settings: Settings,
+    timeout: float = GIVE_UP_SECONDS,
+) -> Server:
+    """Start a server in a scratch folder, and wait until it is ready. A failure removes both."""
+    try:
+        server = Server.start(folder, archives, settings)
+        # If memory runs out, the kernel ends this server and not the user's. Workers inherit it.
+        with suppress(OSError):
+            Path(f"/proc/{server.state.pid}/oom_score_adj").write_text("1000")
+        wait_until_ready(server, timeout)
+    except BaseException:
+        remove_private(folder)
+        raise
     return server
 
 
@@ -64,9 +74,7 @@ def private_server(
     with locked(project.state / "private.lock"):
         remove_private(folder)  # left by a command that was killed
         try:
-            server = start_private(folder, archives, settings)
-            wait_until_ready(server)
-            yield server
+            yield start_private(folder, archives, settings)
         finally:
             remove_private(folder)
 

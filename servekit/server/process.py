@@ -1,9 +1,8 @@
 """The object that owns a project folder's TorchServe process."""
 
-import json
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -17,18 +16,21 @@ from servekit.common.files import replace_file
 from servekit.common.locks import locked
 from servekit.common.polling import wait_until
 from servekit.common.project import Project
+from servekit.front.build import front_jar
 from servekit.runtime.messages import suggest
 from servekit.server.client import Client, Unreachable
 from servekit.server.config.settings import Settings
+from servekit.server.config.tokens import TOKEN_FILE, Tokens, key_file
+from servekit.server.launch import find_java, installed_jar
 from servekit.server.monitoring.logs import Logs
 from servekit.server.staging import (
     example_path,
     keep_example,
-    key_file,
     new_temp_folder,
     spawn,
     unpack_all,
 )
+from servekit.server.unserved import read_unserved, write_unserved
 
 _STOP_SECONDS = 10
 _EXEC_SECONDS = 0.5  # a process has no command line for a moment during exec
@@ -85,10 +87,12 @@ class Server:
         archives: Sequence[Archive],
         settings: Settings,
         check_wanted: Callable[[], None] = lambda: None,
+        unreadable: Mapping[str, str] | None = None,
     ) -> "Server":
         """Start the JVM and return at once. readiness.wait_until_ready waits for the models.
 
         `check_wanted` is called as the archives are unpacked, and may raise to call the start off.
+        With `unreadable`, the errors of other archives by name or path, damaged ones are left out.
         """
         with _locked(project):
             if previous := cls.find(project):
@@ -99,12 +103,16 @@ class Server:
                     )
                 previous._clean_up()
             settings.check_ports()
-            for archive in archives:
-                check_manageable(archive.name, settings.needs_token)
-            folders = unpack_all(project, archives, settings, check_wanted)
+            front = front_jar(find_java(), installed_jar())
+            folders, errors = unpack_all(project, archives, settings, check_wanted)
+            errors = dict(unreadable or {}) | errors
+            if not folders or (errors and unreadable is None):
+                raise UserError("\n".join(errors.values()))
+            archives = [each for each in archives if each.name in folders]
             temp = new_temp_folder(project)
             try:
-                pid = spawn(project, archives, folders, settings, temp)
+                write_unserved(temp, errors)
+                pid = spawn(project, archives, folders, settings, front, temp)
             except BaseException:
                 shutil.rmtree(temp)
                 raise
@@ -141,11 +149,15 @@ class Server:
     def token(self, api: str) -> str | None:
         if not self.state.needs_token:
             return None
-        path = key_file(self.project)
         try:
-            return str(json.loads(path.read_text())[api]["key"])
-        except (OSError, ValueError, LookupError) as error:
-            raise Unreachable(f"Can't read the server's keys in {path}: {error}") from None
+            tokens = Tokens.read(self.state.temp / TOKEN_FILE)
+        except OSError as error:
+            raise Unreachable(f"Can't read the server's tokens: {error}") from None
+        return (tokens.management if api == "management" else tokens.inference)[0]
+
+    def unserved(self) -> dict[str, str]:
+        """The errors of the archives that could not be read, by the name or path given."""
+        return read_unserved(self.state.temp)
 
     def model(self, name: str) -> Archive:
         if name not in self.state.models:
@@ -184,7 +196,7 @@ class Server:
     def mark_stopping(self) -> None:
         with suppress(OSError):  # the disk is full, or another stop has just ended the server
             (self.state.temp / "stopping").touch()
-        with suppress(UserError):  # the server is not listening yet, or has no front
+        with suppress(UserError):  # the server is not listening yet
             self.client.fail_readiness()
 
     def is_stopping(self) -> bool:
@@ -245,8 +257,9 @@ class Server:
         shutil.rmtree(self.state.temp, ignore_errors=True)
         current = self.find(self.project)
         if current and current.state.pid == self.state.pid:
-            if self.state.needs_token:  # otherwise the folder may be read-only, as in a pod
-                key_file(self.project).unlink(missing_ok=True)
+            with suppress(OSError):  # there is none, or the folder is read-only, as in a pod
+                if self.state.needs_token:
+                    key_file(self.project).unlink()
             _state_file(self.project).unlink()
 
     def _processes(self) -> list[psutil.Process]:
@@ -259,14 +272,6 @@ class Server:
             in_session = os.getsid(process.pid) == self.state.pid
             return in_session and process.environ().get("TEMP") == str(self.state.temp)
         return False
-
-
-def check_manageable(name: str, needs_token: bool) -> None:
-    if needs_token and name.startswith("token"):
-        raise UserError(
-            f"With its token check on, TorchServe takes /models/{name} for a request to change "
-            "the keys. Give the model a name that does not start with `token`."
-        )
 
 
 def _save(project: Project, state: State) -> None:

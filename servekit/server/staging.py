@@ -3,8 +3,9 @@
 import os
 import subprocess
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 from servekit.common.archive import Archive
@@ -12,12 +13,12 @@ from servekit.common.errors import UserError
 from servekit.common.project import Project
 from servekit.runtime.cores import available_cores
 from servekit.runtime.record import EXAMPLE_FILE
+from servekit.server.archives.unpacking import prune, unpack
 from servekit.server.config.settings import Settings
-from servekit.server.fleet.messages import SETUP_FILE, Setup
-from servekit.server.fleet.unpacking import prune, unpack
-from servekit.server.front.build import FrontUnavailable, front_jar
-from servekit.server.launch import find_java, installed_jar, java_command, java_environment
+from servekit.server.config.tokens import TOKEN_FILE, Tokens
+from servekit.server.launch import java_command, java_environment
 from servekit.server.monitoring.logs import Logs
+from servekit.supervisor.messages import SETUP_FILE, Setup
 
 # Up to this many models all load at the start. In a larger fleet, checked ones start asleep.
 SMALL_FLEET = 8
@@ -27,39 +28,40 @@ _MAX_TEMP_PATH = 80
 
 def unpack_all(
     project: Project, archives: Sequence[Archive], settings: Settings, check: Callable[[], None]
-) -> list[Path]:
-    """Unpack the archives in parallel, calling `check` before each. Names every damaged one."""
+) -> tuple[dict[str, Path], dict[str, str]]:
+    """Unpack the archives in parallel, calling `check` before each. Returns the folders by model,
+    and the errors of the damaged archives by path."""
     has_gpu = bool(settings.machine().gpus)
+    folders: dict[str, Path] = {}
+    errors: dict[str, str] = {}
 
-    def attempt(archive: Archive) -> Path | UserError:
+    def attempt(archive: Archive) -> None:
         check()
         try:
-            return unpack(project, archive.path, has_gpu)
+            folders[archive.name] = unpack(project, archive.path, has_gpu)
         except UserError as error:
-            return error
+            errors[str(archive.path)] = str(error)
 
-    with ThreadPoolExecutor(available_cores()) as pool:
-        results = list(pool.map(attempt, archives))
-    folders = [each for each in results if isinstance(each, Path)]
-    if len(folders) < len(results):
-        raise UserError("\n".join(str(each) for each in results if isinstance(each, UserError)))
-    prune(project, in_use=folders)
-    return folders
+    with ThreadPoolExecutor(4 * available_cores()) as pool:  # most of it is waiting for the disk
+        list(pool.map(attempt, archives))
+    prune(project, in_use=folders.values())
+    return folders, errors
 
 
 def spawn(
     project: Project,
     archives: Sequence[Archive],
-    folders: Sequence[Path],
+    folders: Mapping[str, Path],
     settings: Settings,
+    front: bytes,
     temp: Path,
 ) -> int:
     """Start the JVM on the archives' unpacked folders, and return its process id."""
     (store := temp / "store").mkdir()
     links = []
-    for archive, folder in zip(archives, folders, strict=True):
-        keep_example(archive, folder, temp)
-        links.append(link_archive(archive, folder, temp))
+    for archive in archives:
+        keep_example(archive, folders[archive.name], temp)
+        links.append(link_archive(archive, folders[archive.name], temp))
     settings.properties["load_models"] = ",".join(links)
     if settings.key_pair:
         certificate, key = settings.key_pair.write(temp)
@@ -70,22 +72,15 @@ def spawn(
     (temp / SETUP_FILE).write_text(_setup(archives, settings).model_dump_json())
     settings.resolve_auto_workers(archives, machine := settings.machine())
     settings.properties["number_of_gpu"] = str(len(machine.gpus))  # it would count -1 as a GPU
-    settings.write(config := temp / "config.properties")
-    front = temp / "front.jar"
-    try:
-        front.write_bytes(front_jar(find_java(), installed_jar()))
-    except FrontUnavailable as error:
-        settings.warnings.append(
-            "Running plain TorchServe, with no health routes, memory budget or safe draining. A "
-            f"flood of large uploads can stall this server: {error}"
-        )
-    command = java_command(settings, config, store, front, temp)
+    if settings.needs_token:
+        (tokens := Tokens.of(project)).write(temp / TOKEN_FILE)
+        tokens.write_key_file(project)
+    unchecked = settings.properties | {"disable_token_authorization": "true"}  # the front checks
+    replace(settings, properties=unchecked).write(config := temp / "config.properties")
+    (jar := temp / "front.jar").write_bytes(front)
+    command = java_command(settings, config, store, jar, temp)
     logs = Logs(project)
     logs.begin()
-    if settings.needs_token:
-        # TorchServe would write the keys first, and only then restrict the file's permissions.
-        key_file(project).unlink(missing_ok=True)
-        key_file(project).touch(0o600)
     with logs.console.open("wb") as console:
         return subprocess.Popen(
             command,
@@ -102,10 +97,16 @@ def link_archive(archive: Archive, folder: Path, temp: Path) -> str:
     """Link an archive and its unpacked folder into the JVM's store. Returns the folder's name."""
     name = f"{archive.name}-{folder.name[:12]}"
     # The management API can register the .mar again, after it has removed the model.
-    for link, target in ((f"{archive.name}.mar", archive.path.resolve()), (name, folder)):
-        (temp / "store" / link).unlink(missing_ok=True)
-        (temp / "store" / link).symlink_to(target)
+    links = {temp / "store" / f"{archive.name}.mar": archive.path, temp / "store" / name: folder}
+    for link, target in (links | {source_link(folder, temp): archive.path}).items():
+        link.unlink(missing_ok=True)
+        link.symlink_to(target.resolve())
     return name
+
+
+def source_link(folder: Path, temp: Path) -> Path:
+    """The link to the archive that a folder was unpacked from."""
+    return temp / f"{folder.name}.source"
 
 
 def keep_example(archive: Archive, folder: Path, temp: Path) -> None:
@@ -131,10 +132,6 @@ def _setup(archives: Sequence[Archive], settings: Settings) -> Setup:
 
 def example_path(temp: Path, model: str) -> Path:
     return temp / f"{model}.example"
-
-
-def key_file(project: Project) -> Path:
-    return project.root / "key_file.json"  # TorchServe writes it in its working directory
 
 
 def new_temp_folder(project: Project) -> Path:

@@ -4,8 +4,6 @@ import ipaddress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-TOKEN_MINUTES = 10 * 365 * 24 * 60  # nothing renews a token, so expiry would lock clients out
-
 
 @dataclass(frozen=True)
 class Access:

@@ -18,9 +18,10 @@ from servekit.common.hardware import this_machine
 from servekit.runtime.record import Hardware
 from servekit.runtime.sizing import worker_count
 from servekit.runtime.types import Json
-from servekit.server.config.access import TOKEN_MINUTES, Access, is_loopback
+from servekit.server.config.access import Access, is_loopback
 from servekit.server.config.tls import KeyPair
-from servekit.server.fleet.budget import Budget
+from servekit.server.config.tokens import SHORTEST_SAFE, own_tokens
+from servekit.supervisor.budget import Budget
 
 # TorchServe's listeners, with their default ports.
 _LISTENERS = {"inference": 8080, "management": 8081, "metrics": 8082}
@@ -101,13 +102,18 @@ class Settings:
         if access.allows_deploy:
             properties["enable_model_api"] = "true"
         properties.setdefault("allowed_urls", "(?!)")  # TorchServe's default is every URL
-        minutes = str(TOKEN_MINUTES)
-        if self.needs_token and properties.get("token_expiration_min", minutes) != minutes:
+        if self.needs_token and any(len(each) < SHORTEST_SAFE for each in own_tokens()):
             self.warnings.append(
-                "token_expiration_min is ignored: nothing renews a token, so its expiry would lock "
-                "every client out."
+                "A token in SERVEKIT_TOKEN is short enough to guess. Make one: openssl rand -hex 32"
             )
-        properties["token_expiration_min"] = minutes
+
+    @property
+    def host_names(self) -> list[str]:
+        """The names that a request's Host may have, where no token is checked."""
+        named = self.properties.get("allowed_hosts", "").replace(",", " ").split()
+        own = ["localhost", socket.gethostname(), *(self.address(each)[0] for each in _LISTENERS)]
+        bare = (re.sub(r"^\w+://|\.?(:\d+)?/?$", "", each.lower()) for each in own + named)
+        return list(dict.fromkeys(bare))
 
     @property
     def needs_token(self) -> bool:

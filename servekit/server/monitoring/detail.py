@@ -4,13 +4,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from servekit.common.errors import UserError
+from servekit.front.reports import ModelStatus, ServerStatus
 from servekit.runtime.messages import suggest
 from servekit.runtime.record import Signature
 from servekit.runtime.types import Json
-from servekit.server.fleet.checks import read_check
 from servekit.server.monitoring.activity import Activity, read_activity
-from servekit.server.monitoring.state import ModelStatus, ServerStatus, read_status
 from servekit.server.process import Server
+from servekit.supervisor.checks import read_check
 
 
 @dataclass
@@ -24,7 +24,7 @@ class ModelDetail:
 
 def model_detail(server: Server, name: str, status: ServerStatus | None = None) -> ModelDetail:
     """Read a model's settings back from the server, which silently ignores some that it gets."""
-    models = (status or read_status(server.client)).defaults
+    models = (status or server.client.status()).defaults
     if name not in models:
         raise UserError(f"The server has no model {name!r}. {suggest(name, models)}")
     detail, served = ModelDetail(models[name]), server.state.models.get(name)
@@ -43,7 +43,7 @@ def model_detail(server: Server, name: str, status: ServerStatus | None = None) 
 
 def model_activity(server: Server, model: ModelStatus) -> Activity | None:
     with suppress(UserError):  # config.properties may switch the metrics API off
-        return read_activity(server.client.metrics(), model.name, model.version)
+        return read_activity(server.client.metrics(model.name), model.name, model.version)
     return None
 
 

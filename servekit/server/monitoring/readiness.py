@@ -6,18 +6,26 @@ from collections.abc import Collection
 from servekit.common.archive import Archive
 from servekit.common.errors import UserError
 from servekit.common.polling import wait_until
+from servekit.front.reports import ModelStatus
 from servekit.server.client import Refused, Unreachable, UntrustedCertificate
 from servekit.server.monitoring.logs import Logs
-from servekit.server.monitoring.state import ModelStatus, read_status
 from servekit.server.process import Server
 from servekit.server.staging import SMALL_FLEET
 
 _TRACEBACK_SECONDS = 5
 # The server ends a slow worker at the model's startupTimeout. This is for a JVM that hangs.
-_GIVE_UP_SECONDS = 3600
+GIVE_UP_SECONDS = 3600
 
 
-def wait_until_ready(server: Server, seconds: float = _GIVE_UP_SECONDS) -> None:
+class ModelsFailed(UserError):
+    """Some models can't answer, and the server is running."""
+
+    def __init__(self, error: UserError, names: Collection[str]) -> None:
+        super().__init__(str(error))
+        self.names = set(names)
+
+
+def wait_until_ready(server: Server, seconds: float = GIVE_UP_SECONDS) -> None:
     """Wait until every model can answer. A few models are also sent their examples."""
     archives = server.state.models.values()
     wait_for_models(server, archives, server.logs, seconds)
@@ -29,17 +37,19 @@ def wait_until_ready(server: Server, seconds: float = _GIVE_UP_SECONDS) -> None:
             if isinstance(error, Refused) and error.is_overload:
                 continue
             problem = f"{archive.name} failed its example request with {error}"
-            raise failure(server.logs, problem, archive) from None
+            raise ModelsFailed(failure(server.logs, problem, archive), [archive.name]) from None
 
 
 def wait_for_models(
-    server: Server, archives: Collection[Archive], logs: Logs, seconds: float = _GIVE_UP_SECONDS
+    server: Server, archives: Collection[Archive], logs: Logs, seconds: float = GIVE_UP_SECONDS
 ) -> None:
     """Raises one error that names every model that failed."""
-    pending, problems = list(archives), list[tuple[Archive, str]]()
+    pending, problems = list(archives), dict[str, str]()
+    crashed: Archive | None = None  # the last whose cause is in the log
     pids: dict[str, int] = {}
 
     def all_are_known() -> bool:
+        nonlocal crashed
         if not server.is_alive():
             if server.was_stopped():
                 raise UserError("The server was stopped before it was ready.")
@@ -47,29 +57,29 @@ def wait_for_models(
                 logs, f"TorchServe exited while {pending[0].name} was loading.", pending[0]
             )
         try:
-            status = read_status(server.client)
+            status = server.client.status()
         except UntrustedCertificate:
             raise
         except Unreachable:
             return False
-        models = {(each.name, each.version): each for each in status.models}
+        models = {(each.name, each.version): each for each in status.models if each.is_registered}
         for archive in list(pending):
             model = models.get((archive.name, archive.version))
             if problem := _problem(archive, model, pids):
-                problems.append((archive, problem))
+                problems[archive.name] = problem
+                is_in_log = not model or model.failed_loads or not model.failure
+                crashed = archive if is_in_log else crashed
             if problem or (model and model.is_settled):
                 pending.remove(archive)
         return not pending
 
     # Asking for a large fleet's state takes time from its loading.
     if not wait_until(all_are_known, seconds, interval=0.05 + len(archives) / 1000):
-        problems += [(each, f"{each.name} was not ready in {seconds:.0f} s.") for each in pending]
+        problems |= {e.name: f"{e.name} was not ready in {seconds:.0f} s." for e in pending}
+        crashed = pending[-1]
     if problems:
-        archive, last = problems[-1]
-        earlier = "".join(f"{text}\n" for _, text in problems[:-1])
-        if "can't fit" in last:
-            raise UserError(earlier + last)
-        raise failure(logs, earlier + last, archive)
+        text = "\n".join(problems.values())
+        raise ModelsFailed(failure(logs, text, crashed) if crashed else UserError(text), problems)
 
 
 def answer_example(server: Server, name: str) -> None:
@@ -80,7 +90,7 @@ def answer_example(server: Server, name: str) -> None:
 
 def failure(logs: Logs, problem: str, archive: Archive) -> UserError:
     """Make an error from `problem` and the cause that the log gives."""
-    # Plain TorchServe may close a dead worker's pipe unread. The next one fails in the same way.
+    # Where TorchServe runs the workers, it may lose the first traceback. The next is the same.
     wait_until(
         lambda: not logs.a_worker_died(archive) or logs.traceback(archive), _TRACEBACK_SECONDS
     )

@@ -8,10 +8,9 @@ import psutil
 import pytest
 
 from loadtests.copies import copy_as
-from loadtests.fleet.traffic import session_mib
 from servekit.common.archive import Archive
+from servekit.common.memory import session_mib
 from servekit.runtime.cores import available_cores
-from servekit.server.monitoring.state import read_status
 from tests.foreign import foreign
 from tests.front import Visitor, puppet
 from tests.in_process import QuickFolder
@@ -35,12 +34,12 @@ def fleet(tmp_path_factory, zoo):
 
 
 def states(visitor):
-    return {name: m.state for name, m in read_status(visitor.server.client).defaults.items()}
+    return {name: m.state for name, m in visitor.server.client.status().defaults.items()}
 
 
 def helper(visitor, name):
     children = psutil.Process(visitor.server.state.pid).children()
-    return next(each for each in children if f"servekit.server.fleet.{name}" in each.cmdline())
+    return next(each for each in children if f"servekit.{name}" in each.cmdline())
 
 
 def test_the_least_recently_used_sleep_and_a_request_wakes_them(fleet):
@@ -96,7 +95,7 @@ def test_a_quiet_model_is_answered_while_others_hold_every_core(fleet):
         assert all(each.result().is_success for each in held)
 
 
-@pytest.mark.parametrize("victim", ["supervisor", "fork_server"])
+@pytest.mark.parametrize("victim", ["supervisor", "forkserver"])
 def test_a_killed_helper_costs_no_request_and_leaves_no_orphan(fleet, victim):
     with ThreadPoolExecutor() as pool:
         running_request = pool.submit(fleet.ask, "heavy0", "sleep 1")
@@ -108,6 +107,30 @@ def test_a_killed_helper_costs_no_request_and_leaves_no_orphan(fleet, victim):
     assert not running(family)
     assert wait_for(lambda: fleet.pids("pinned"))
     assert session_mib(fleet.server.state.pid) < BUDGET_MIB
+
+
+def test_the_page_and_the_metadata_do_not_wait_for_the_supervisor(fleet):
+    (supervisor := helper(fleet, "supervisor")).suspend()
+    try:
+        for path in ("/ui", "/openapi.json", "/v2/models/pinned"):
+            assert fleet.http.get(path, timeout=20).is_success
+    finally:
+        supervisor.resume()
+
+
+def test_a_new_supervisor_leaves_a_deployed_model_asleep(fleet):
+    archive = puppet(fleet.folder, "late", mib=100)
+    fleet.folder.call("deploy", archive)
+    for name in HEAVY:
+        fleet.ask(name)
+    assert states(fleet)["late"] == "asleep"
+    loads = fleet.metric("servekit_worker_load_seconds_count", model_name="late")
+    helper(fleet, "supervisor").kill()
+    assert fleet.ask(HEAVY[0]).is_success and fleet.ask(HEAVY[1]).is_success
+    assert not fleet.status("late").workers
+    assert fleet.metric("servekit_worker_load_seconds_count", model_name="late") == loads
+    fleet.folder.call("undeploy", "late")
+    archive.unlink()
 
 
 def test_a_model_that_cannot_fit_is_refused_with_the_figures(fleet):
@@ -191,9 +214,15 @@ def test_every_broken_archive_is_named_and_over_a_hundred_models_are_listed(fold
     error = folder.serve("--memory", "600M", expect=1).stderr
     assert "m007 failed to load: OSError: the licence server is down" in error
     assert "m099 failed to load" in error
+    folder.stop()
     for path in broken:
         path.unlink()
     with folder.serving("--memory", "600M") as server:
+        assert Visitor(folder).ask("m001").is_success
+        scrape = server.client.metrics()
+        assert len(scrape) < len(names) * 1200
+        assert 'seconds_bucket{model_name="m001"' in scrape
+        assert 'seconds_bucket{model_name="m002"' in server.client.metrics("m002")
         assert sorted(server.client.list_models()) == names
         assert folder.call("status").stdout.count("\nm") == 1 + len(names)
 

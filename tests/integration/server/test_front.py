@@ -19,7 +19,7 @@ pytestmark = pytest.mark.xdist_group("front")
 def front(tmp_path_factory):
     folder = QuickFolder.create(tmp_path_factory.mktemp("front"))
     config = folder.project.config
-    limits = "-Dservekit.silenceSeconds=2 -Dservekit.quarantineSeconds=3"
+    limits = "-Dservekit.silenceSeconds=2 -Dservekit.idleSeconds=4 -Dservekit.quarantineSeconds=3"
     config.write_text(config.read_text().replace("vmargs=", f"vmargs={limits} "))
     puppet(folder, "many", minWorkers=4, maxWorkers=4)
     puppet(folder, "batching", batchSize=4, maxBatchDelay=1500)
@@ -262,3 +262,49 @@ def test_scaling_down_loses_no_request(front):
     wait_for(lambda: len(front.status("many").workers) == 1)
     front.server.client.scale("many", 4)
     wait_for(lambda: len(front.pids("many")) == 4)
+
+
+@pytest.mark.parametrize("line", ["[EXIT]0", "[EXIT] through the door", "[PID]1"])
+def test_a_handler_may_print_any_line(front, line):
+    before = front.pids("single")
+    assert front.ask("single", line).text == f"single {line}"
+    wait_for(lambda: any(each.endswith(line) for each in front.server.logs.tail(100)))
+    assert front.ask("single").is_success
+    assert front.pids("single") == before
+
+
+HEAD = "POST /predictions/single HTTP/1.1\r\n"
+CHUNKED = f"{HEAD}Transfer-Encoding: chunked\r\n\r\n"
+
+
+@pytest.mark.parametrize(
+    "request_text",
+    [
+        f"{HEAD}Content-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
+        f"{HEAD}Content-Length: 0\r\nContent-Length: 0\r\n\r\n",
+        f"{HEAD}Content-Length: +0\r\n\r\n",
+        f"{HEAD}Content-Length : 0\r\n\r\n",
+        f"{HEAD}\x0bTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
+        f"{HEAD}Transfer-Encoding: chunked, gzip\r\n\r\n0\r\n\r\n",
+        f"{HEAD}Accept: a\r\n Content-Length: 0\r\n\r\n",
+        f"{HEAD}Accept: a\nContent-Length: 0\r\n\r\n",
+        f"{HEAD}Host: localhost\r\nHost: other\r\n\r\n",
+        f"\0{HEAD}\r\n",
+        f"{CHUNKED.replace('1.1', '1.0')}0\r\n\r\n",
+        f"{CHUNKED}1;a\nb\r\n0\r\n\r\n",
+        f'{CHUNKED}1;a="\r\nb\r\n0\r\n\r\n',
+        f"{CHUNKED}1\r\nabc\r\n0\r\n\r\n",
+        f"{CHUNKED}100000001\r\na\r\n0\r\n\r\n",
+        f"{CHUNKED}0\r\nContent-Length: 1\r\n\r\n",
+    ],
+    ids=range(16),
+)
+def test_ambiguous_framing_is_refused_and_nothing_after_it_is_read(front, request_text):
+    with front.connection() as connection:
+        good = f"{CHUNKED}2;a=b\r\nhi\r\n0\r\nNote: c\r\n\r\n\r\n"
+        smuggled = f"{HEAD}Content-Length: 8\r\n\r\nsmuggled"
+        connection.socket.sendall(f"{good}{request_text}{smuggled}".encode())
+        assert connection.reply() == (200, "single hi")
+        assert connection.reply()[0] == 400
+    assert front.ask("single").is_success
+    assert "smuggled" not in front.seen("single")

@@ -8,8 +8,7 @@ import pytest
 
 from servekit.server.launch import find_java
 from tests.foreign import foreign
-from tests.in_process import QuickFolder
-from tests.support import free_port, plain, running, wait_for
+from tests.support import free_port, plain, processes_in, running, wait_for
 
 # Works in the build's trial, and fails in a TorchServe worker.
 PICKY_HANDLER = """
@@ -103,31 +102,20 @@ def test_a_failing_worker_ends_serve_with_its_error(folder, variables, words):
 
 def test_missing_java_and_damaged_archives_are_explained(built):
     assert "needs Java 17" in built.serve(expect=1, PATH="", JAVA_HOME="").stderr
-    built.write("model_store/cut.mar", built.archive("colours").read_bytes()[:1000])
-    assert "cut.mar can't be read" in built.serve(expect=1).stderr
+    built.write("model_store/colours.mar", built.archive("colours").read_bytes()[:1000])
+    assert "colours.mar can't be read" in built.serve(expect=1).stderr
 
 
-@pytest.fixture(scope="module")
-def minimal(tmp_path_factory):
-    """A server for an archive from TorchServe's own archiver, on a Java with no compiler. Gives its
-    folder, and the warnings of its start."""
-    folder = QuickFolder.create(tmp_path_factory.mktemp("minimal"))
+def test_an_archive_built_elsewhere_is_served(folder):
+    with folder.serving(folder.build_foreign()):
+        assert "echo (version 2): ready" in folder.call("status", "echo", "--ready").stdout
+        assert "hello" in folder.call("predict", "echo", folder.write("a.png", plain("red"))).stdout
+
+
+def test_a_java_with_no_compiler_is_refused_with_what_to_install(built):
     # The real Java, but asked for a module that it lacks.
     script = f'[ "$2" = -m ] && set -- -m absent/Main\nexec {find_java()} "$@"'
-    folder.write("jre/bin/java", f"#!/bin/sh\n{script}").chmod(0o755)
-    variables = {"JAVA_HOME": str(folder.root / "jre"), "XDG_CACHE_HOME": str(folder.root)}
-    yield folder, folder.serve(folder.build_foreign(), **variables).stderr
-    folder.stop()
-
-
-def test_an_archive_built_elsewhere_is_served(minimal):
-    folder, _ = minimal
-    assert "echo (version 2): ready" in folder.call("status", "echo", "--ready").stdout
-    assert "hello" in folder.call("predict", "echo", folder.write("red.png", plain("red"))).stdout
-
-
-def test_a_java_with_no_compiler_serves_with_a_warning(minimal):
-    folder, warning = minimal
-    assert "can stall this server" in warning
-    assert "Install a JDK" in warning
-    assert folder.server.client.predict("echo", b"hi") == "hello"
+    built.write("jre/bin/java", f"#!/bin/sh\n{script}").chmod(0o755)
+    variables = {"JAVA_HOME": str(built.root / "jre"), "XDG_CACHE_HOME": str(built.root)}
+    assert "Install a JDK" in built.serve(expect=1, **variables).stderr
+    assert not processes_in(built.root)

@@ -44,6 +44,10 @@ def test_reversed_labels_are_refused_or_warned_of(live):
     label, version = ask(live)
     assert label == "blue"
     assert version != before[1]
+    done = live.call("batch", "colours", "photos/red/40.png", "--out=out.jsonl", "--workers=1")
+    assert f"colours means its served version, {version}" in done.stderr
+    assert '"predictions":[{"label":"blue"' in (live.root / "out.jsonl").read_text()
+    assert "top-1: 33.3%" in live.call("evaluate", "colours", "photos").stdout
     live.call("rollback", "colours")
     assert "agreement   100.0%" in live.call("deploy", "same.mar", "--min-agreement=1").stdout
     live.call("rollback", "colours")

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from servekit.common.errors import UserError
-from servekit.server.deploy.selection import Selection
+from servekit.server.archives.selection import Selection
 from servekit.server.monitoring.readiness import answer_example, wait_until_ready
 from servekit.server.process import Server
 from servekit.server.staging import example_path

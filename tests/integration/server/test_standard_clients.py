@@ -61,8 +61,8 @@ def test_kserves_client_checks_health_and_predicts(server, tmp_path):
     assert json.loads(printed.splitlines()[-1]) == [[True] * 3, "blue"]
 
 
-def test_the_openapi_document_is_valid_and_lists_each_handlers_options(http):
-    validate(document := http.get("/openapi.json").json())
+def test_the_openapi_document_is_valid_and_lists_each_handlers_options(real_http):
+    validate(document := real_http.get("/openapi.json").json())
     for model, option in (("colours", "top_k"), ("ocr", "pages")):
         parameters = document["paths"][f"/predictions/{model}"]["post"]["parameters"]
         assert option in {each.get("name") for each in parameters}

@@ -16,7 +16,7 @@ from servekit.common.errors import UserError
 from servekit.runtime.clock import Clock
 from servekit.runtime.engines import Placement
 from servekit.runtime.loader import assemble, load_networks, read_record
-from servekit.server.fleet.unpacking import prune, unpack
+from servekit.server.archives.unpacking import prune, unpack
 from tests.foreign import foreign
 from tests.released import write_archive
 from tests.support import plain
@@ -69,7 +69,7 @@ def test_only_what_this_machine_runs_is_unpacked(folder, colours):
 
 
 def test_old_and_foreign_archives_are_unpacked_whole(folder, colours):
-    old = write_archive(folder.root / "old.mar")
+    old = write_archive(folder.root / "old.mar", "a6172f1/archive.txt")
     record = Archive.read(colours).record.model_dump_json()  # it names OpenVINO as the engine
     old = Archive.read(old).copy_with({"servekit.json": record}, folder.root / "old-2.mar").path
     for archive in (old, foreign(folder, "hello")):

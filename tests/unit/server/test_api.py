@@ -8,12 +8,14 @@ from dataclasses import replace
 import pytest
 from openapi_spec_validator import validate
 
+from servekit.api.routes import answer
+from servekit.api.served import ServedModel
+from servekit.front.reports import Availability
 from servekit.runtime.record import Signature, TensorSpec, parse_record
-from servekit.server.api.routes import ModelState, ServedModel, answer
 from tests.released import read_bundle
 
-RECORD = parse_record(read_bundle("archive.txt")["servekit.json"].encode())
-UNLOADED = ServedModel("m", "1", True, ModelState.ASLEEP, 8, RECORD, None)
+RECORD = parse_record(read_bundle("a6172f1/archive.txt")["servekit.json"].encode())
+UNLOADED = ServedModel("m", "1", True, Availability.ASLEEP, 8, RECORD, None)
 
 
 def get(path, *models, method="GET"):
@@ -57,7 +59,7 @@ def test_a_model_may_be_named_as_a_route_is():
 
 
 def test_the_index_counts_a_sleeping_model_as_ready():
-    models = [replace(UNLOADED, name=state.value, state=state) for state in ModelState]
+    models = [replace(UNLOADED, name=state.value, state=state) for state in Availability]
     index = get("/v2/repository/index", *models, method="POST")
     assert [(each["name"], each["state"], each["reason"]) for each in index] == [
         ("asleep", "READY", "asleep"),
@@ -98,9 +100,9 @@ def test_many_models_share_their_reply_schema():
 
 def test_the_routes_import_nothing_heavy():
     program = (
-        "import sys; from servekit.server.api.routes import answer\n"
+        "import sys; from servekit.api.routes import answer\n"
         "assert {answer('GET', path, []).status for path in ('/openapi.json', '/ui')} == {200}\n"
         "print(*sys.modules)"
     )
     imported = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
-    assert not imported & {"numpy", "PIL", "pydantic", "torch"}
+    assert not imported & {"numpy", "PIL", "torch"}

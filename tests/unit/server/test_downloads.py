@@ -2,7 +2,7 @@
 
 import shutil
 
-from servekit.server.deploy.downloads import find_archive
+from servekit.server.archives.downloads import find_archive
 from tests.foreign import foreign
 
 

@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from servekit.common.errors import UserError
-from servekit.server.deploy.history import History
-from servekit.server.deploy.selection import Selection
+from servekit.server.archives.history import History
+from servekit.server.archives.selection import Selection
 from tests.foreign import foreign
 from tests.support import ROOT
 
@@ -26,6 +26,6 @@ def test_a_history_of_format_1_opens_and_a_newer_one_is_refused(folder):
     shutil.copy(ROOT / "tests/saved/history-format-1.json", saved)
     versions = History(folder.project).models["echo"].versions
     assert [each.version for each in versions] == ["1.0", "bbbbbbbbbbbb"]
-    saved.write_text('{"format": 3}')
+    saved.write_text('{"format": 4}')
     with pytest.raises(UserError, match="Upgrade servekit"):
         History(folder.project)

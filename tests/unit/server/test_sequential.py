@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from servekit.server.deploy.sequential import Judge, Trial, Verdict
+from servekit.deploy.sequential import Judge, Trial, Verdict
 
 RUNS = 100
 

@@ -1,0 +1,1 @@
+"""The process that answers the descriptive routes: metadata, /openapi.json and /ui."""

@@ -1,0 +1,1 @@
+"""The warm process that workers are forked from."""

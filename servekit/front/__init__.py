@@ -1,0 +1,1 @@
+"""The front: the Java that servekit adds to TorchServe's JVM, its build, and its reports."""

@@ -1,0 +1,1 @@
+"""The archives that a server runs: finding, fetching and unpacking them, and their history."""

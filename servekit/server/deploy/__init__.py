@@ -1,1 +1,0 @@
-"""Choosing, fetching and replacing the archives that a server runs."""

@@ -1,1 +1,0 @@
-"""Many models on one machine: their workers and their memory."""

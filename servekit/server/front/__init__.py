@@ -1,1 +1,0 @@
-"""The Java that servekit adds to TorchServe: HTTP connections, queues and the scheduler."""

@@ -1,0 +1,1 @@
+"""The process that decides which workers exist, within the memory budget."""
