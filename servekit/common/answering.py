@@ -1,6 +1,6 @@
 """Answers inputs without a server, the same way in process, in a batch and on a stream."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,11 +18,13 @@ class Item(NamedTuple):
     options: Mapping[str, object]
     is_limited: bool = True  # whether limits.request_mib applies
     encoder: ReplyEncoder = ReplyEncoder()
+    video: Path | None = None  # of any length, in place of `data`
 
 
 class Answer(NamedTuple):
     json: bytes
     is_error: bool = False
+    version: str = ""  # of the model, where a server may have several
 
     @classmethod
     def of(cls, reply: Reply) -> "Answer":
@@ -44,7 +46,12 @@ class ModelCrashed(RequestError):
 
 
 def answer_items(pipeline: Pipeline, items: Sequence[Item]) -> list[Reply]:
-    return pipeline.run([_as_request(pipeline, item) for item in items], Clock())
+    return next(filter(None, answer_in_turns(pipeline, items)), [])
+
+
+def answer_in_turns(pipeline: Pipeline, items: Sequence[Item]) -> Iterator[list[Reply] | None]:
+    """Yield None as a clip makes progress, and last the replies."""
+    return pipeline.run_in_turns([_as_request(pipeline, item) for item in items], Clock())
 
 
 def read_within(path: Path, limits: Limits) -> bytes:
@@ -56,7 +63,9 @@ def _as_request(pipeline: Pipeline, item: Item) -> Request:
     if not pipeline.parser.takes_tensors:
         size = len(item.data) if item.is_limited else 0
         too_large = attempt(check_size, size, pipeline.record.limits)
-        return Request([item.data], dict(item.options), item.encoder, error=too_large)
+        return Request([item.video or item.data], dict(item.options), item.encoder, error=too_large)
+    if item.video:
+        return Request(error=BadRequest("This model takes tensors, and no videos."))
     request = pipeline.read_body(item.data)
     if request.encoder.is_binary:
         return Request(error=BadRequest("Only the server gives binary outputs. Ask for JSON."))

@@ -8,7 +8,8 @@ class Format(StrEnum):
     hocr = "hocr"
     alto = "alto"
     text = "text"
+    markdown = "markdown"
 
     @property
     def suffix(self) -> str:
-        return {"alto": ".xml", "text": ".txt"}.get(self, f".{self}")
+        return {"alto": ".xml", "text": ".txt", "markdown": ".md"}.get(self, f".{self}")

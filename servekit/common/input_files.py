@@ -9,10 +9,12 @@ from servekit.common.errors import UserError
 
 IMAGE_SUFFIXES = frozenset(
     f".{suffix}"
-    for suffix in "avif avifs bmp gif heic heif jfif jpeg jpg mpo png tif tiff webp".split()  # noqa: SIM905
+    for suffix in "apng avif avifs bmp gif heic heif jfif jpeg jpg mpo png tif tiff webp".split()  # noqa: SIM905
 )
 HIDDEN_PREFIXES = (".", "__MACOSX")
-DOCUMENT_SUFFIXES = IMAGE_SUFFIXES | {".pdf"}
+VIDEO_SUFFIXES = frozenset({".heics", ".m4v", ".mkv", ".mov", ".mp4", ".webm"})
+VISUAL_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
+DOCUMENT_SUFFIXES = VISUAL_SUFFIXES | {".pdf"}
 
 
 def has_file_suffix(name: str) -> bool:

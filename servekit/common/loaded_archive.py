@@ -1,6 +1,7 @@
 """An archive loaded into this process. Its handler runs on the installed runtime."""
 
 import json
+import logging
 import shutil
 import sys
 import tempfile
@@ -16,6 +17,8 @@ from servekit.runtime.engines import Placement
 from servekit.runtime.errors import RequestError
 from servekit.runtime.loader import assemble, load_networks, threads_for
 from servekit.runtime.record import EXAMPLE_FILE, Record
+
+log = logging.getLogger(__name__)
 
 
 class LoadedArchive:
@@ -45,6 +48,9 @@ class LoadedArchive:
 
     def outcomes(self, items: Sequence[Item]) -> list[Any | RequestError]:
         replies = answer_items(self.pipeline, items)
+        for warning in (each.file.warning for each in replies if each.file and each.file.warning):
+            # Not warnings.warn, which shows a message once however many files it applies to.
+            log.warning("%s: %s. format=json has the details.", self.record.name, warning)
         return [e.error or (e.file.content if e.file else json.loads(e.body)) for e in replies]
 
     def close(self) -> None:

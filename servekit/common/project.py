@@ -13,6 +13,16 @@ def starter_folder() -> Path:
     return package / "starter" if (package / "starter").is_dir() else package.parent
 
 
+def handlers_in(folder: Path) -> dict[str, Path]:
+    """The file or package of each handler in a folder, by the handler's name."""
+    files = {path.stem: path for path in folder.glob("[!_.]*.py")}
+    return files | {path.parent.name: path.parent for path in folder.glob("*/__init__.py")}
+
+
+def built_in_handlers() -> dict[str, Path]:
+    return handlers_in(starter_folder() / "handlers")
+
+
 @dataclass(frozen=True)
 class Project:
     root: Path = Path()
@@ -36,6 +46,11 @@ class Project:
     @property
     def state(self) -> Path:
         return self.root / ".servekit"
+
+    @property
+    def members(self) -> Path:
+        """The archives that were built only as steps of pipelines."""
+        return self.state / "members"
 
     def path(self, written: str) -> Path:
         """Resolve a path from a YAML file. A relative path starts at the project folder."""

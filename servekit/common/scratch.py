@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from servekit.common.files import writing
 from servekit.common.locks import locked
 
 # Waits for its input to close, which happens even after kill -9. `kill 0` ends its process group.
-_JANITOR = 'trap "" HUP TERM; read line; rm -rf -- "$0"; kill -KILL 0'
+_JANITOR = 'trap "" HUP TERM; read line; "$@"; rm -rf -- "$0"; kill -KILL 0'
 _LOCK = ".lock"
 
 
@@ -24,14 +24,16 @@ class Scratch(NamedTuple):
 
 
 @contextmanager
-def scratch(parent: Path, prefix: str) -> Iterator[Scratch]:
+def scratch(parent: Path, prefix: str, clean_up: Sequence[str] = ()) -> Iterator[Scratch]:
+    """The command `clean_up` is given the folder's path, just before the folder is removed."""
     remove_abandoned(parent, prefix)
     with ExitStack() as stack:
         # Locked under another name, so that no other process takes it for an abandoned one.
         new = Path(tempfile.mkdtemp(prefix=".new", dir=parent))
         stack.enter_context(locked(new / _LOCK))
         folder = new.rename(parent / f"{prefix}{new.name.removeprefix('.new')}")
-        command = ["sh", "-c", _JANITOR, str(folder.absolute())]
+        path = str(folder.absolute())
+        command = ["sh", "-c", _JANITOR, path, *([*clean_up, path] if clean_up else [])]
         janitor = stack.enter_context(
             subprocess.Popen(command, stdin=subprocess.PIPE, process_group=0)
         )

@@ -2,8 +2,10 @@
 
 import os
 import re
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from email.utils import mktime_tz, parsedate_tz
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -28,6 +30,10 @@ _CREDENTIAL = re.compile(
 )
 _UNESCAPED = re.compile(r'[^!-~]|["<>]|%(?![0-9a-fA-F]{2})')
 _TIMEOUT_SECONDS = 30
+# The file systems' names for metadata that changes with a file's content, as its size may not.
+_VALIDATORS = {"etag", "md5hash", "generation", "mtime", "lastmodified", "last_modified"}
+_VALIDATORS |= {"content-md5", "digest"}  # HTTP's
+_SETTLED_SECONDS = 60  # which allows for the two machines' clocks
 
 
 class Store(BaseModel):
@@ -149,13 +155,18 @@ def find_place(project: Project, written: str) -> Place | None:
     named = re.fullmatch(rf"({_STORE_NAME}):(.*)", written)
     if not named or project.path(written).exists():
         return None
-    stores = read_stores(project)
-    if named[1] not in stores:
-        raise UserError(f"{project.stores} has no store {named[1]!r}. {suggest(named[1], stores)}")
-    store = stores[named[1]]
+    return place_in_store(project, named[1], named[2])
+
+
+def place_in_store(project: Project, name: str, path: str) -> Place:
+    if name not in (stores := read_stores(project)):
+        raise UserError(f"{project.stores} has no store {name!r}. {suggest(name, stores)}")
+    store = stores[name]
     base, mark, query = store.url.partition("?")
     base = base if "://" in base or base.startswith("$") else str(project.path(base).absolute())
-    return Place(written, f"{base.rstrip('/')}/{named[2].lstrip('/')}{mark}{query}", store.options)
+    return Place(
+        f"{name}:{path}", f"{base.rstrip('/')}/{path.lstrip('/')}{mark}{query}", store.options
+    )
 
 
 class _NoRepeatedKeys(yaml.SafeLoader):
@@ -190,3 +201,15 @@ def _strings_in(value: Any) -> Iterator[str]:
             yield from _strings_in(each)
     elif isinstance(value, str):
         yield value
+
+
+def validators_of(facts: Mapping[str, Any]) -> dict[str, str]:
+    """Those of fsspec's facts about a file that change with its content."""
+
+    def validates(key: str) -> bool:
+        if key.lower() == "last-modified":  # in whole seconds, so a recent one may hide a change
+            date = parsedate_tz(str(facts[key]))
+            return date is not None and mktime_tz(date) < time.time() - _SETTLED_SECONDS
+        return key.lower() in _VALIDATORS
+
+    return {key: str(facts[key]) for key in sorted(facts) if validates(key)}

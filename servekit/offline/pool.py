@@ -5,14 +5,14 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from multiprocessing import Pipe
 from pathlib import Path
 from queue import SimpleQueue
 from typing import NamedTuple, Protocol, Self
 
-from servekit.common.answering import Answer, Item, ModelCrashed, answer_items
+from servekit.common.answering import Answer, Item, ModelCrashed, answer_in_turns
 from servekit.common.archive import Archive
 from servekit.common.errors import UserError
 from servekit.common.hardware import this_machine
@@ -51,27 +51,27 @@ class LoadFailed(NamedTuple):
 
 
 class Work(Protocol):
-    def run(self, pipeline: Pipeline) -> list[Answer]:
-        """Runs in a worker's process."""
+    def run(self, pipeline: Pipeline) -> Iterator[list[Answer] | None]:
+        """Runs in a worker's process. Yields None for progress, and last the answers."""
 
 
 class _Batch(NamedTuple):
     items: Sequence[Item]
 
-    def run(self, pipeline: Pipeline) -> list[Answer]:
-        replies = answer_items(pipeline, self.items)
-        if any(isinstance(reply.error, EngineUnavailable) for reply in replies):
-            sys.exit(1)  # the pool sees a crash, and the batch is retried
-        return list(map(Answer.of, replies))
+    def run(self, pipeline: Pipeline) -> Iterator[list[Answer] | None]:
+        for replies in answer_in_turns(pipeline, self.items):
+            if any(isinstance(reply.error, EngineUnavailable) for reply in replies or ()):
+                sys.exit(1)  # the pool sees a crash, and the batch is retried
+            yield None if replies is None else list(map(Answer.of, replies))
 
 
 class _OptionCheck(NamedTuple):
     options: Mapping[str, object]
 
-    def run(self, pipeline: Pipeline) -> list[Answer]:
+    def run(self, pipeline: Pipeline) -> Iterator[list[Answer]]:
         values = pipeline.record.options | dict(self.options)
         outcome = attempt(parse_options, pipeline.handler.Options, values)
-        return [Answer.failure(outcome)] if isinstance(outcome, RequestError) else []
+        yield [Answer.failure(outcome)] if isinstance(outcome, RequestError) else []
 
 
 class _Worker:
@@ -109,7 +109,8 @@ class _Worker:
         problem = f"The model gave no answer in {seconds:g} s. Raise its responseTimeout."
         try:
             self._connection.send(work)
-            reply = self._connection.recv() if self._connection.poll(seconds) else None
+            while reply is None and self._connection.poll(seconds):
+                reply = self._connection.recv()
         except (EOFError, OSError):
             problem = "The model's process died while it worked on this input."
         if isinstance(reply, OSError):  # a file could not be saved, which is not the input's fault

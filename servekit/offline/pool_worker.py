@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+from collections.abc import Iterator
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
@@ -19,7 +20,7 @@ def main(parent: Connection) -> None:
         record = read_record(load.folder)
         pipeline = start_worker(
             load.folder, record, load.workers, load.gpu, record.response_timeout
-        )
+        ).pipeline
     except Exception:
         parent.send(LoadFailed(traceback.format_exc().strip()))
         return
@@ -27,14 +28,15 @@ def main(parent: Connection) -> None:
     is_paged = isinstance(handler, DocumentHandler)
     parent.send(Loaded(is_paged, is_paged and getattr(handler, "has_independent_pages", False)))
     while True:
-        parent.send(_run(parent.recv(), pipeline))
+        for reply in _run(parent.recv(), pipeline):
+            parent.send(reply)
 
 
-def _run(work: Work, pipeline: Pipeline) -> list[Answer] | OSError:
+def _run(work: Work, pipeline: Pipeline) -> Iterator[list[Answer] | OSError | None]:
     try:
-        return work.run(pipeline)
+        yield from work.run(pipeline)
     except OSError as error:
-        return error
+        yield error
 
 
 if __name__ == "__main__":

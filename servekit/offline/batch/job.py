@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing
 from functools import partial
@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from servekit.common.answering import Answer
-from servekit.common.archive import Archive
 from servekit.common.errors import UserError
 from servekit.common.formats import Format
 from servekit.common.loaded_archive import own_record
@@ -20,18 +19,25 @@ from servekit.common.terminal import rate_bar, say, warn
 from servekit.common.threads import in_daemon_thread
 from servekit.offline.batch import parquet
 from servekit.offline.batch.long_documents import LongDocuments
-from servekit.offline.batch.output import Origin, Output, open_output
+from servekit.offline.batch.output import Origin, Output, beside, open_output
 from servekit.offline.batch.reader import Outcomes, Reader
-from servekit.offline.batch.source import Source, StoreFailed
-from servekit.offline.batch.sources import Listing, identity
-from servekit.offline.documents import output_stems
+from servekit.offline.batch.resuming import SKIPPED, Resumption, Stamped
+from servekit.offline.batch.source import Source, StoreFailed, location_of
+from servekit.offline.batch.sources import Listing
+from servekit.offline.documents import Savers, SavingEncoder, output_stems
 from servekit.offline.pool import Pool
 from servekit.offline.uploading import model_warnings, takes_files
-from servekit.server.deploy.downloads import find_archive
+from servekit.runtime.messages import listed
+from servekit.runtime.protocols.replies import to_json
+from servekit.server.archives.selection import archive_to_run
 from servekit.tasks.registry import task_of
 
 _BATCHES_PER_WORKER = 4  # one runs while the others are read, which is slow on a remote store
 _MAX_STORE_FAILURES = 20
+_NO_INPUT = "The file has no image or PDF extension. To have it read, give its own path."
+_SKIPPED = Answer(to_json({"code": 415, "type": SKIPPED, "message": _NO_INPUT}), is_error=True)
+
+_Answers = Sequence[tuple[Stamped, Answer]]
 
 
 class Summary(NamedTuple):
@@ -57,12 +63,11 @@ def run_batch(
 
     `documents` is a folder for each input's own file, in the format that the options name.
     """
-    archive = Archive.read(find_archive(project, model, warn, may_be_stale=True))
+    archive = archive_to_run(project, model, warn)
     record = own_record(archive)
     listing = Listing(project, inputs)
     for warning in [*model_warnings(record, options), *listing.warnings]:
         warn(warning)
-    sources = [source for source in listing.sources if source.is_in_shard(*shard)]
     origin = Origin(model=archive.name, version=archive.version, options=options)
     paths = {}
     if documents:
@@ -71,7 +76,18 @@ def run_batch(
         paths = _document_paths(listing.sources, inputs, documents, suffix)
     journal = parquet.journal_for(out) if out.suffix.lower() == ".parquet" else out
     with open_output(journal, origin) as output:
-        left = [source for source in sources if identity(source.name) not in output.done]
+        savers = Savers(beside(journal, "documents"))
+        encoders = {place: SavingEncoder(savers.of(place), path) for place, path in paths.items()}
+        resumption = Resumption(output, savers if documents else None)
+        sources = [resumption.named(n) for n in listing.sources if n.is_in_shard(*shard)]
+        if stale := resumption.remove_stale_lines(sources):
+            say(f"{stale:,} inputs or their documents have changed, and are done again")
+        own_files = f"{location_of(str(out))}."  # which may lie in a folder of inputs
+        others = (n for n in listing.skipped if not f"{n.location}.".startswith(own_files))
+        skipped = [resumption.named(each) for each in others if each.is_in_shard(*shard)]
+        new = [each for each in skipped if each.name not in output.lines]
+        _write(resumption, output, [(Stamped.of(each, ""), _SKIPPED) for each in new])
+        left = [source for source in sources if source.name not in output.lines]
         if earlier := len(sources) - len(left):
             say(f"{earlier:,} of {len(sources):,} inputs were done before")
         try:
@@ -80,7 +96,8 @@ def run_batch(
                     pool.check_options(options if takes_files(record) else {})
                     began, long = time.monotonic(), LongDocuments(pool, journal, origin)
                     with closing(long), rate_bar(len(sources), earlier, "files") as advance:
-                        _answer_all(Reader(pool, options, paths, long, advance), left, output)
+                        reader = Reader(pool, options, encoders, long, advance)
+                        _answer_all(reader, left, partial(_write, resumption, output))
                     long.remove_saved_pages()
                     seconds = time.monotonic() - began
                 say(f"Did {len(left):,} in {seconds:,.1f} s, {len(left) / seconds:,.1f} a second")
@@ -88,22 +105,36 @@ def run_batch(
             raise UserError("Interrupted. Run the same command to resume.") from None
         if journal != out:
             parquet.convert(journal, out, origin, task_of(record))
-    errors = Counter(filter(None, (output.done[identity(source.name)] for source in sources)))
+    errors = Counter(filter(None, (output.lines[source.name].error for source in sources)))
+    _warn_of_numbered([(output.lines[n.name].document, paths.get(n.location)) for n in left])
     warnings = list(_first_warnings(sources, output, record.options | options))
-    return Summary(len(sources) - errors.total(), errors, warnings, listing.skipped)
+    return Summary(len(sources) - errors.total(), errors, warnings, len(skipped))
+
+
+def _write(resumption: Resumption, output: Output, answers: _Answers) -> None:
+    resumption.record(stamped for stamped, _ in answers)
+    output.write((stamped.source, answer) for stamped, answer in answers)
+
+
+def _warn_of_numbered(paths: Sequence[tuple[str | None, Path | None]]) -> None:
+    """`paths` has where each input's document was saved, and where it was wanted."""
+    if numbered := [saved for saved, wanted in paths if saved and wanted and saved != str(wanted)]:
+        warn(f"Documents that got a number, as another file has their name: {listed(numbered)}")
 
 
 def _first_warnings(
     sources: Sequence[Source], output: Output, options: Mapping[str, object]
 ) -> Iterator[str]:
     for source in sources:
-        if found := output.warned.get(identity(source.name)):
-            first, count = found
+        *_, first, count = output.lines[source.name]
+        if first:
             more = f" (and {count - 1:,} more in this file)" if count > 1 else ""
             yield first.describe(source.name, options) + more
 
 
-def _answer_all(reader: Reader, sources: Sequence[Source], output: Output) -> None:
+def _answer_all(
+    reader: Reader, sources: Sequence[Source], write: Callable[[_Answers], None]
+) -> None:
     size, width = reader.pool.record.batch_size, _BATCHES_PER_WORKER * reader.pool.size
     waiting = (sources[start : start + size] for start in range(0, len(sources), size))
     running: set[Future[Outcomes]] = set()
@@ -118,7 +149,7 @@ def _answer_all(reader: Reader, sources: Sequence[Source], output: Output) -> No
         for outcomes in (each.result() for each in finished):
             answers = [(name, each) for name, each in outcomes if isinstance(each, Answer)]
             failures += [each for _, each in outcomes if isinstance(each, StoreFailed)]
-            output.write(answers)
+            write(answers)
             reader.advance(len(answers))
     if failures:
         raise UserError(f"{failures[0]} Run the same command again to do the inputs that are left.")
@@ -136,4 +167,4 @@ def _document_paths(
             "read as one. Give a folder of its own."
         )
     stems = output_stems({each.name: each.key for each in sources})
-    return {name: folder / f"{stem}{suffix}" for name, stem in stems.items()}
+    return {each.location: folder / f"{stems[each.name]}{suffix}" for each in sources}

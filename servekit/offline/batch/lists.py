@@ -1,6 +1,5 @@
 """Reading a list of inputs: a text or CSV file with a path or URL on each line."""
 
-import csv
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from servekit.common.files import read_text
 from servekit.common.input_files import has_file_suffix, spellings
+from servekit.common.tables import rows_of
 
 
 def names_in(listing: Path, warn: Callable[[str], None]) -> Iterator[str]:
@@ -33,10 +33,10 @@ def names_in(listing: Path, warn: Callable[[str], None]) -> Iterator[str]:
 
 def _file_cell(line: str) -> str:
     """The one cell that names a file, or else the whole line. A URL may hold commas of its own."""
-    if "://" in line or len(line) > csv.field_size_limit():
+    if "://" in line:
         return line
-    for delimiter in ",;":
-        cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter))]
+    for separator in ",;":
+        cells = [cell for row in rows_of(line, separator) for cell in row.cells]
         files = list(filter(has_file_suffix, cells))
         is_comment = line.startswith("#") and files != cells[:1]
         if len(cells) > 1 and len(files) == 1 and not is_comment:

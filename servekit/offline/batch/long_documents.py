@@ -39,16 +39,16 @@ class _OnDocument(ABC):
     options: Mapping[str, object]
     encoder: ReplyEncoder = field(default_factory=ReplyEncoder, kw_only=True)
 
-    def run(self, pipeline: Pipeline) -> list[Answer]:
+    def run(self, pipeline: Pipeline) -> Iterator[list[Answer]]:
         results = attempt(self._open_and_run, pipeline)
         outcomes = [results] if isinstance(results, RequestError) else results
-        return [Answer.of(self.encoder.encode([each])) for each in outcomes]
+        yield [Answer.of(self.encoder.encode([each])) for each in outcomes]
 
     def _open_and_run(self, pipeline: Pipeline) -> list[Any]:
         handler, record = pipeline.handler, pipeline.record
         assert isinstance(handler, DocumentHandler)
         options = parse_options(handler.Options, record.options | dict(self.options))
-        source = self.path if is_pdf(_start_of(self.path)) else self.path.read_bytes()
+        source = self.path if is_pdf(start_of(self.path)) else self.path.read_bytes()
         limits = record.limits.model_copy(update={"pages": sys.maxsize - 1})
         with closing(Document(source, limits, Clock())) as document:
             return self._run(handler, document, options)
@@ -98,7 +98,7 @@ class LongDocuments:
     ) -> Answer | None:
         """Returns None for a file that should be read whole, as the server would read it.
         `advance` gets each share of the document that is done."""
-        start, limits = _start_of(path), self._pool.record.limits
+        start, limits = start_of(path), self._pool.record.limits
         is_large = path.stat().st_size > limits.request_mib * 2**20
         if not (is_pdf(start) or (start.startswith(_TIFF) and not is_large)):
             return None
@@ -177,7 +177,7 @@ def _saved_pages(path: Path) -> Iterator[tuple[int, Any]]:
                 yield index, result
 
 
-def _start_of(path: Path) -> bytes:
+def start_of(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(1024)
 

@@ -3,11 +3,13 @@
 import codecs
 import json
 import os
+import re
+import shutil
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from pydantic import BaseModel
 
@@ -16,11 +18,12 @@ from servekit.common.errors import UserError
 from servekit.common.files import read_text, replace_file, writing
 from servekit.common.locks import locked
 from servekit.common.versioned import parse_versioned
-from servekit.offline.batch.sources import identity
+from servekit.runtime.file_reply import DOCUMENT_KEY
 from servekit.runtime.protocols.replies import to_json
 from servekit.tasks.page_warnings import PageWarning, warnings_in
 
 _SYNC_SECONDS = 5
+_NEEDS_PARSING = re.compile(b'"warnings"|"document"')
 _FIX = "Give another --out, or remove that file to start again."
 
 
@@ -45,20 +48,37 @@ def open_output(path: Path, origin: Origin) -> Iterator["Output"]:
     if path.exists() and not path.is_file():
         raise UserError(f"{path} is not a file. Give --out a file, such as results.jsonl.")
     busy = f"Another batch is writing {path}. Give each its own --out."
-    with writing(path), locked(path, busy) as file:
+    with writing(path), ExitStack() as stack:
+        file = stack.enter_context(locked(path, busy))
         _check_origin(path, origin)
+        output = Output(path, file, stack)
         try:
-            yield Output(path, file)
+            yield output
         finally:
-            file.flush()
-            os.fsync(file.fileno())
+            output.sync()
+
+
+def beside(path: Path, suffix: str) -> Path:
+    return path.with_name(f"{path.name}.{suffix}")
+
+
+class Line(NamedTuple):
+    """What a job needs to know of a line that it has written."""
+
+    error: str | None = None  # its type
+    document: str | None = None  # its path
+    warning: PageWarning | None = None  # the first
+    warnings: int = 0
+
+
+_PLAIN_RESULT = Line()
 
 
 class Output:
-    def __init__(self, path: Path, file: BinaryIO) -> None:
-        self._path, self._file = path, file
-        self.done: dict[str, str | None] = {}  # by identity, the type of its error if it has one
-        self.warned: dict[str, tuple[PageWarning, int]] = {}  # the first warning, and the count
+    def __init__(self, path: Path, file: BinaryIO, locks: ExitStack) -> None:
+        self.path, self._file, self._locks = path, file, locks
+        self.lines: dict[str, Line] = {}  # by source
+        self.earlier_mtime_ns = path.stat().st_mtime_ns
         self._synced = time.monotonic()
         self._read_and_repair()
 
@@ -66,19 +86,41 @@ class Output:
         for name, answer in answers:
             fields = to_json(name), answer.key.encode(), answer.json
             self._file.write(b'{"source":%b,"%b":%b}\n' % fields)
-            is_plain = not answer.is_error and b'"warnings"' not in answer.json  # needs no parsing
+            is_plain = not (answer.is_error or _NEEDS_PARSING.search(answer.json))
             self._mark_done(name, {} if is_plain else {answer.key: json.loads(answer.json)})
         self._file.flush()
         if time.monotonic() > self._synced + _SYNC_SECONDS:
-            os.fsync(self._file.fileno())
-            self._synced = time.monotonic()
+            self.sync()
+
+    def sync(self) -> None:
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        self._synced = time.monotonic()
+
+    def remove(self, sources: Collection[str]) -> None:
+        """Replace the file, in one step, by a copy without these sources' lines."""
+        if not sources:
+            return
+        path = self.path.resolve()
+        copy = self._locks.enter_context(locked(new := path.with_name(f".{path.name}.new")))
+        copy.truncate(0)
+        self._file.seek(0)
+        lines = (line.removeprefix(codecs.BOM_UTF8) for line in self._file)
+        copy.writelines(n for n in lines if n.strip() and json.loads(n)["source"] not in sources)
+        self._file = copy
+        self.sync()
+        shutil.copymode(path, new)
+        new.replace(path)
+        self.lines = {name: each for name, each in self.lines.items() if name not in sources}
 
     def _mark_done(self, name: str, fields: dict[str, Any]) -> None:
-        self.done[identity(name)] = (
-            fields["error"].get("type", "Error") if "error" in fields else None
-        )
-        if warnings := warnings_in(fields.get("result")):
-            self.warned[identity(name)] = warnings[0], len(warnings)
+        error = fields["error"].get("type", "Error") if "error" in fields else None
+        result, document = fields.get("result"), None
+        if isinstance(result, dict) and isinstance(file := result.get(DOCUMENT_KEY), dict):
+            document = file.get("path")
+        warnings = warnings_in(result)
+        line = Line(error, document, next(iter(warnings), None), len(warnings))
+        self.lines[name] = _PLAIN_RESULT if line == _PLAIN_RESULT else line  # to save memory
 
     def _read_and_repair(self) -> None:
         """Read the earlier results, and remove a last line that an interruption cut short."""
@@ -88,7 +130,7 @@ class Output:
             if text := line.removeprefix(codecs.BOM_UTF8).strip():
                 if torn:
                     raise UserError(
-                        f"{self._path}, line {torn[0]}: not a result. Remove that line, and its "
+                        f"{self.path}, line {torn[0]}: not a result. Remove that line, and its "
                         "input is done again."
                     )
                 try:
@@ -105,9 +147,13 @@ class Output:
 
 def _check_origin(path: Path, origin: Origin) -> None:
     """Save the origin of an empty output. Refuse to add to the results of a different origin."""
-    meta = path.with_name(f"{path.name}.meta")
+    meta = beside(path, "meta")
     if path.stat().st_size == 0:
-        replace_file(meta, origin.model_dump_json(indent=2, exclude_none=True).encode())
+        written = origin.model_dump_json(indent=2, exclude_none=True).encode()
+        if not (meta.exists() and meta.read_bytes() == written):  # another job's files are not ours
+            beside(path, "documents").unlink(missing_ok=True)
+        beside(path, "inputs").unlink(missing_ok=True)
+        replace_file(meta, written)
         return
     if not meta.exists():
         raise UserError(f"{path} has no {meta.name} to say which model wrote it. {_FIX}")

@@ -6,46 +6,52 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from servekit.common.answering import Answer, Item, ModelCrashed
-from servekit.offline.batch.long_documents import LongDocuments
+from servekit.common.input_files import VIDEO_SUFFIXES
+from servekit.offline.batch.long_documents import LongDocuments, start_of
+from servekit.offline.batch.resuming import Stamped
 from servekit.offline.batch.source import Source, StoreFailed
 from servekit.offline.documents import SavingEncoder
 from servekit.offline.pool import Pool
 from servekit.runtime.errors import RequestError
+from servekit.runtime.media.video import is_video
 from servekit.runtime.protocols.replies import ReplyEncoder
 
-Outcomes = list[tuple[str, Answer | StoreFailed]]
+Outcomes = list[tuple[Stamped, Answer | StoreFailed]]
 
 
 @dataclass
 class Reader:
     pool: Pool
     options: Mapping[str, object]
-    documents: Mapping[str, Path]  # where to save each input's file, by the input's name
+    documents: Mapping[str, SavingEncoder]  # for each input's own file, by the input's location
     long_documents: LongDocuments
     advance: Callable[[float], None]  # by a number of inputs
 
     def answer(self, sources: Sequence[Source]) -> Outcomes:
         outcomes: Outcomes = []
-        items: dict[str, Item] = {}
+        items: dict[Stamped, Item] = {}
         for source in sources:
+            stamped = Stamped.of(source, source.stamp())  # first, so that no later change is missed
             try:
                 read = self._read(source)
             except RequestError as error:
                 read = Answer.failure(error)
             except StoreFailed as error:
-                outcomes.append((source.name, error))
+                outcomes.append((stamped, error))
                 continue
             if isinstance(read, Item):
-                items[source.name] = read
+                items[stamped] = read
             else:
-                outcomes.append((source.name, read))
+                outcomes.append((stamped, read))
         return [*outcomes, *zip(items, self._answers(list(items.values())), strict=True)]
 
     def _read(self, source: Source) -> Item | Answer:
-        """A long document is answered here, a few pages at a time."""
-        target, limits = self.documents.get(source.name), self.pool.record.limits
-        encoder = SavingEncoder(target) if target else ReplyEncoder()
-        if not self.pool.reads_documents:
+        """A video or a long document is answered here, from its file."""
+        limits, encoder = (
+            self.pool.record.limits,
+            self.documents.get(source.location, ReplyEncoder()),
+        )
+        if not (self.pool.reads_documents or Path(source.key).suffix.lower() in VIDEO_SUFFIXES):
             return Item(source.read(limits), self.options, encoder=encoder)
         shares: list[float] = []
 
@@ -55,8 +61,12 @@ class Reader:
 
         with tempfile.TemporaryDirectory(dir=self.pool.folder) as folder:
             local = source.local_copy(Path(folder), limits)
+            if is_video(start_of(path := Path(local.path))):
+                return next(self._answers([Item(b"", self.options, encoder=encoder, video=path)]))
+            if not self.pool.reads_documents:
+                return Item(local.read(limits), self.options, encoder=encoder)
             try:
-                answer = self.long_documents.answer(source.name, Path(local.path), encoder, advance)
+                answer = self.long_documents.answer(source.name, path, encoder, advance)
             finally:
                 self.advance(-sum(shares))  # the job counts each finished input whole
             return answer or Item(local.read(limits), self.options, encoder=encoder)

@@ -3,8 +3,9 @@
 import errno
 import hashlib
 import os
+import re
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, TypeVar
@@ -14,7 +15,7 @@ from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_at
 from servekit.common.answering import read_within
 from servekit.common.files import DiskFull, writing
 from servekit.common.input_files import IMAGE_SUFFIXES
-from servekit.common.stores import Place
+from servekit.common.stores import Place, validators_of
 from servekit.runtime.errors import RequestError
 from servekit.runtime.protocols.plain import check_size
 from servekit.runtime.record import Limits
@@ -35,12 +36,43 @@ class StoreFailed(Exception):
     """The store or mount failed. The file gets no output line, so a later run retries it."""
 
 
+def location_of(name: str) -> str:
+    """The same text for `photos/a.jpg`, `./photos/a.jpg` and the absolute path."""
+    return name if re.match(r"[\w+.-]+:", name) else os.path.abspath(name)  # noqa: PTH100
+
+
+def tag_of(facts: Mapping[str, Any]) -> str:
+    """A store gives a file's time in another form when it lists it, so an ETag stands alone."""
+    found = {key.lower(): value for key, value in validators_of(facts).items()}
+    return " ".join(
+        [str(facts.get("size")), *([found["etag"]] if "etag" in found else found.values())]
+    )
+
+
 class Source(NamedTuple):
     name: str  # as written in the output
     key: str  # the same on every machine, wherever the folder is mounted
     path: str
     place: Place | None = None
     size: int = 0  # from a store's listing; 0 if unknown
+    tag: str = ""  # the same, for `stamp`
+
+    @property
+    def location(self) -> str:
+        return location_of(self.name)
+
+    def stamp(self) -> str:
+        """A text that changes with the file's content. It is empty if the file can't be reached."""
+        if self.tag:
+            return self.tag
+        try:
+            if self.place is None:
+                status = Path(self.path).stat()
+                return f"{status.st_size} {status.st_mtime_ns}"
+            system, own_path = self.place.open()
+            return tag_of(system.info(self.path or own_path))
+        except Exception:  # each library raises its own, and reading the file reports it
+            return ""
 
     def is_in_shard(self, index: int, count: int) -> bool:
         """Shard by a hash of the key, so that adding files moves no other file."""
@@ -54,7 +86,7 @@ class Source(NamedTuple):
         return bytes(self._fetch(self.place, lambda system, path: system.cat_file(path)))
 
     def local_copy(self, folder: Path, limits: Limits) -> "Source":
-        """Return this file if it is local, and else a copy in `folder`. A PDF has no size limit."""
+        """This file if it is local, or else a copy in `folder`. Only an image has a size limit."""
         if self.place is None:
             with self._local_file() as path, path.open("rb"):
                 return self

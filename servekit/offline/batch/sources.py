@@ -16,22 +16,17 @@ from servekit.common.input_files import (
 from servekit.common.project import Project
 from servekit.common.stores import Place, find_place
 from servekit.offline.batch.lists import names_in
-from servekit.offline.batch.source import WEB, Source
+from servekit.offline.batch.source import WEB, Source, tag_of
 from servekit.runtime.protocols.base64_files import is_file
 
 _INPUT_SUFFIXES = DOCUMENT_SUFFIXES | {""}  # objects in a bucket often have none
 _LIST_SUFFIXES = (".txt", ".lst", ".list", ".csv", "")
 
 
-def identity(name: str) -> str:
-    """A key that is the same for `photos/a.jpg`, `./photos/a.jpg` and the absolute path."""
-    return name if re.match(r"[\w+.-]+:", name) else os.path.abspath(name)  # noqa: PTH100
-
-
 class Listing:
     def __init__(self, project: Project, written: Sequence[str]) -> None:
         self._project = project
-        self.skipped = 0  # files of other kinds in a folder
+        self._others: list[Source] = []
         self.warnings: list[str] = []
         unique: dict[str, Source] = {}
         for each in written:
@@ -42,15 +37,19 @@ class Listing:
                 problem = f"{shown} holds or matches no image. Check the path."
                 raise UserError("\n".join([*self.warnings, problem]))
             for source in found:
-                unique.setdefault(identity(source.name), source)
+                unique.setdefault(source.location, source)
         self.sources = list(unique.values())
+        others = {each.location: each for each in self._others if each.location not in unique}
+        self.skipped = list(others.values())  # a folder's files of other kinds
 
     def _local(self, written: str) -> Iterator[Source]:
         path = Path(written).expanduser()
         if path.is_dir():
             for file in files_under(path):
-                if self._accept(file.name):
-                    yield Source(str(file), str(file.relative_to(path)), str(file))
+                if self._accept(
+                    source := Source(str(file), str(file.relative_to(path)), str(file))
+                ):
+                    yield source
         elif path.exists() and _is_list(path):
             yield from self._listed(path)
         elif path.exists():
@@ -92,14 +91,17 @@ class Listing:
         for name in sorted(name for name, facts in found.items() if facts["type"] != "directory"):
             key = name.removeprefix(root).lstrip("/")
             is_hidden = any(part.startswith(HIDDEN_PREFIXES) for part in key.split("/"))
-            if key and not (is_hidden or key.endswith("/")) and (pattern or self._accept(key)):
-                yield Source(shown + key, key, name, place, found[name].get("size") or 0)
+            facts = found[name]
+            size = facts.get("size") or 0  # a web server's listing has none
+            source = Source(shown + key, key, name, place, size, tag_of(facts) if size else "")
+            if key and not (is_hidden or key.endswith("/")) and (pattern or self._accept(source)):
+                yield source
 
-    def _accept(self, name: str) -> bool:
-        """Return whether a folder's file is an input, and count it as skipped if not."""
-        if PurePosixPath(name).suffix.lower() in _INPUT_SUFFIXES:
+    def _accept(self, source: Source) -> bool:
+        """Return whether a folder's file is an input, and list it as skipped if not."""
+        if PurePosixPath(source.key).suffix.lower() in _INPUT_SUFFIXES:
             return True
-        self.skipped += 1
+        self._others.append(source)
         return False
 
 

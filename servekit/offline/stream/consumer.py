@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from tenacity import (
     RetryCallState,
@@ -19,9 +19,11 @@ from tenacity import (
 )
 
 from servekit.common.answering import Answer, Item, ModelCrashed
+from servekit.common.errors import UserError
 from servekit.offline.stream.interfaces import Broker, Message, Predictor, Unavailable
-from servekit.offline.stream.messages import read_item
+from servekit.offline.stream.messages import read_item, source_of, with_advice
 from servekit.offline.stream.metrics import Metrics, Outcome, RetryCause
+from servekit.offline.stream.sources import Sources
 from servekit.runtime.errors import RequestError
 
 T = TypeVar("T")
@@ -33,16 +35,29 @@ _TRIES_ALONE = 2
 _WARN_EVERY_SECONDS = 30
 
 
+class _Task(NamedTuple):
+    message: Message
+    item: Item | RequestError
+
+
 class Consumer:
     def __init__(
-        self, broker: Broker, predictor: Predictor, metrics: Metrics, warn: Callable[[str], None]
+        self,
+        broker: Broker,
+        predictor: Predictor,
+        sources: Sources,
+        metrics: Metrics,
+        warn: Callable[[str], None],
     ) -> None:
         self._broker, self._predictor, self._metrics, self._warn = broker, predictor, metrics, warn
-        self.capacity = predictor.calls * predictor.batch_size  # the most messages held at once
+        running, self._sources = predictor.calls * predictor.batch_size, sources
+        self._ahead = running if sources.names else 0  # files to fetch while the model works
+        self.capacity = running + self._ahead  # the most messages held at once
         # Reading several messages at once costs the broker and us much less than reading each.
-        self._min_read = max(predictor.batch_size, self.capacity // 3)
+        self._min_read = max(predictor.batch_size, running // 3)
         self._held: set[bytes] = set()
-        self._waiting: SimpleQueue[Message] = SimpleQueue()
+        self._to_fetch: SimpleQueue[Message] = SimpleQueue()
+        self._waiting: SimpleQueue[_Task] = SimpleQueue()
         self._batch_lock = threading.Lock()
         self._freed = threading.Event()
         self._model_lock = _SharedLock()
@@ -62,12 +77,14 @@ class Consumer:
 
     def run(self, grace: float) -> int:
         """Consume until stopped. Returns how many messages were left for other consumers."""
-        for _ in range(self._predictor.calls):
-            threading.Thread(target=self._work, daemon=True).start()
-        while self._with_retries(RetryCause.BROKER, lambda: self._tick(grace)):
-            pass
-        with suppress(Unavailable):
-            self._broker.leave()
+        for step in [self._answer_next] * self._predictor.calls + [self._fetch_next] * self._ahead:
+            threading.Thread(target=self._repeat, args=[step], daemon=True).start()
+        try:
+            while self._with_retries(RetryCause.BROKER, lambda: self._tick(grace)):
+                pass
+        finally:
+            with suppress(Unavailable, UserError):
+                self._broker.leave()
         return len(self._held)
 
     def _tick(self, grace: float) -> bool:
@@ -93,29 +110,44 @@ class Consumer:
         for message in self._broker.take(free, _TICK_SECONDS):
             if message.receipt not in self._held:  # after an outage we may claim our own
                 self._held.add(message.receipt)
-                self._waiting.put(message)
+                if self._ahead and source_of(message):
+                    self._to_fetch.put(message)
+                else:
+                    self._waiting.put(self._as_task(message))
 
-    def _work(self) -> None:
+    def _repeat(self, step: Callable[[], None]) -> None:
         try:
             while True:
-                self._answer(self._next_batch())
+                step()
         except BaseException as error:
             self._fatal = error
 
-    def _next_batch(self) -> list[Message]:
+    def _fetch_next(self) -> None:
+        self._waiting.put(self._as_task(self._to_fetch.get()))
+
+    def _as_task(self, message: Message) -> _Task:
+        try:
+            if not (source := source_of(message)):
+                return _Task(message, read_item(message))
+            fetch = partial(self._sources.read, source, self._predictor.max_bytes)
+            return _Task(message, read_item(message, self._with_retries(RetryCause.STORE, fetch)))
+        except RequestError as error:
+            return _Task(message, error)
+
+    def _next_batch(self) -> list[_Task]:
         with self._batch_lock, suppress(Empty):
             batch = [self._waiting.get()]
             while len(batch) < self._predictor.batch_size:
                 batch.append(self._waiting.get_nowait())
         return batch
 
-    def _answer(self, messages: list[Message]) -> None:
+    def _answer_next(self) -> None:
         readable: list[tuple[Message, Item]] = []
-        for message in messages:
-            try:
-                readable.append((message, read_item(message)))
-            except RequestError as error:
-                self._finish(message, Answer.failure(error))
+        for message, item in self._next_batch():
+            if isinstance(item, RequestError):
+                self._finish(message, Answer.failure(item))
+            else:
+                readable.append((message, item))
         if not readable:
             return
         try:
@@ -156,6 +188,9 @@ class Consumer:
             raise ModelCrashed(f"The message can't be sent: {type(error).__name__}.") from None
 
     def _finish(self, message: Message, answer: Answer, is_dead: bool = False) -> None:
+        answer = with_advice(
+            answer._replace(version=answer.version or self._predictor.version), message
+        )
         finish = partial(self._broker.finish, message, answer, is_dead)
         if self._with_retries(RetryCause.BROKER, finish):
             outcome = Outcome.ERROR if answer.is_error else Outcome.RESULT

@@ -4,15 +4,27 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple, Protocol
 
 from servekit.common.answering import Answer, Item
+from servekit.runtime.errors import RequestError
 
 
 class Unavailable(Exception):
-    """The broker or the server is down or full. No message is at fault, so wait and retry."""
+    """The broker, the server or a store is down or full. No message is at fault, so retry."""
 
 
 class Message(NamedTuple):
     receipt: bytes  # the broker's id for the message
-    fields: dict[bytes, bytes]
+    fields: dict[bytes, bytes]  # `image` or `source`, and any `id`, `meta` and options
+    error: RequestError | None = None  # if the broker could not read the fields
+
+
+class Streams(NamedTuple):
+    """Redis's streams or Kafka's topics, and who reads them."""
+
+    input: str
+    output: str
+    dead_letters: str
+    group: str
+    model: str
 
 
 class Backlog(NamedTuple):
@@ -21,7 +33,8 @@ class Backlog(NamedTuple):
 
 
 class Broker(Protocol):
-    """A thread-safe message queue. Any method may raise Unavailable, and may then be retried."""
+    """A message queue. `finish` is called from many threads, and the other methods from one. Any
+    method may raise Unavailable, and may then be retried."""
 
     def take(self, limit: int, seconds: float) -> list[Message]:
         """Take new messages, or those of dead consumers. Waits up to `seconds` for the first."""
@@ -30,8 +43,8 @@ class Broker(Protocol):
         """Keep other consumers from claiming these messages. Called about twice a second."""
 
     def finish(self, message: Message, answer: Answer, is_dead: bool) -> bool:
-        """Atomically write the answer, any dead letter and the acknowledgement, unless another
-        consumer already has. Returns whether this call wrote them."""
+        """Write the answer and any dead letter, and only then acknowledge the message. Returns
+        False if the message has passed to another consumer, and nothing was written."""
 
     def backlog(self) -> Backlog: ...
 
@@ -39,6 +52,8 @@ class Broker(Protocol):
 
 
 class Predictor(Protocol):
+    version: str  # that answered last
+    max_bytes: int  # of an input
     calls: int  # the number of concurrent calls that keeps the model busy
     batch_size: int  # the most items for one call
 

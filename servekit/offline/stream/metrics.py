@@ -2,10 +2,10 @@
 
 from enum import StrEnum, auto
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, start_http_server
+from prometheus_client import CollectorRegistry, Counter, Gauge, Info, start_http_server
 
 from servekit.common.errors import UserError
-from servekit.offline.stream.interfaces import Backlog
+from servekit.offline.stream.interfaces import Backlog, Streams
 
 
 class Outcome(StrEnum):
@@ -18,11 +18,14 @@ class RetryCause(StrEnum):
     BROKER = auto()
     MODEL = auto()
     CRASH = auto()
+    STORE = auto()
 
 
 class Metrics:
-    def __init__(self) -> None:
+    def __init__(self, streams: Streams) -> None:
         self._registry = CollectorRegistry()
+        about = Info("servekit_stream", "What the consumer reads.", registry=self._registry)
+        about.info({"model_name": streams.model, "input": streams.input, "group": streams.group})
         self._messages = self._counter("messages", "Messages answered.", "outcome", Outcome)
         self.retries = self._counter("retries", "Retries.", "cause", RetryCause)
         self._lag = self._gauge("lag_messages", "Not yet read by the group.")

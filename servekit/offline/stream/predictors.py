@@ -1,6 +1,7 @@
 """The two ways for a consumer to run the model: this folder's server, or a pool of its own."""
 
 import json
+import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -17,10 +18,9 @@ from servekit.offline.uploading import body_and_query
 from servekit.runtime.errors import RequestError, TooLarge
 from servekit.runtime.protocols.plain import check_size
 from servekit.runtime.protocols.replies import to_json
+from servekit.server.archives.selection import archive_to_run
 from servekit.server.client import Refused, Unreachable
-from servekit.server.deploy.downloads import find_archive
 from servekit.server.monitoring.readiness import answer_example
-from servekit.server.monitoring.state import read_status
 from servekit.server.process import Server
 
 _BATCHES_PER_WORKER = 3  # one runs, one waits, and one is on its way to or from the broker
@@ -35,6 +35,12 @@ _CRASH_TYPES = (
 )
 
 
+def model_name(project: Project, model: str) -> str:
+    return (
+        Archive.read(project.archive_path(model)).name if model.lower().endswith(".mar") else model
+    )
+
+
 @contextmanager
 def open_predictor(
     project: Project, model: str, in_process: bool, warn: Callable[[str], None]
@@ -46,20 +52,19 @@ def open_predictor(
             warn(f"Waiting for the server. {state.outcome.exception()}")
 
     if in_process:
-        with Pool(Archive.read(find_archive(project, model, warn, may_be_stale=True))) as pool:
+        with Pool(archive_to_run(project, model, warn)) as pool:
             yield PoolPredictor(pool)
         return
-    if model.lower().endswith(".mar"):
-        model = Archive.read(project.archive_path(model)).name
     retrying = Retrying(
         retry=retry_if_exception_type(Unavailable), wait=wait_fixed(1), before_sleep=warn_once
     )
-    yield retrying(ServerPredictor, project, model)
+    yield retrying(ServerPredictor, project, model_name(project, model))
 
 
 class PoolPredictor:
     def __init__(self, pool: Pool) -> None:
-        self._pool = pool
+        self._pool, self.version = pool, pool.record.version
+        self.max_bytes = int(pool.record.limits.request_mib * 2**20)
         self.calls = _BATCHES_PER_WORKER * pool.size
         self.batch_size = pool.record.batch_size
 
@@ -82,6 +87,7 @@ class ServerPredictor:
         with self._connected() as server:
             described = server.client.describe(model)
         filling = _BATCHES_PER_WORKER * described["minWorkers"] * described["batchSize"]
+        self.version = str(described["modelVersion"])
         self.calls = max(1, min(filling, sum(described["jobQueueStatus"].values())))
 
     def answer(self, items: Sequence[Item]) -> list[Answer]:
@@ -89,7 +95,7 @@ class ServerPredictor:
 
     def check(self) -> None:
         with self._connected() as server:
-            model = read_status(server.client).defaults.get(self._model)
+            model = server.client.status().defaults.get(self._model)
             if not (model and model.can_answer):
                 raise Unavailable(f"{self._model} has no worker that is ready.")
             answer_example(server, self._model)
@@ -99,7 +105,9 @@ class ServerPredictor:
             if server.is_stopping():  # more requests would keep it from draining
                 raise Unreachable("The server is stopping.")
             try:
-                reply = self._client.predict(self._model, *self._body_and_query(item))
+                reply, version = self._client.predict_with_version(
+                    self._model, *self._body_and_query(item)
+                )
             except RequestError as error:
                 return Answer.failure(error)
             except Refused as error:
@@ -107,9 +115,10 @@ class ServerPredictor:
                     raise ModelCrashed(f"The model always failed on this input ({error})") from None
                 if _is_server_fault(error):
                     raise
-                return Answer(_as_error(error), is_error=True)
+                return Answer(_as_error(error), True, error.version)
+        self.version = version or self.version
         # Not to_json, which refuses the NaN that a foreign handler may send.
-        return Answer(json.dumps(reply, separators=(",", ":")).encode())
+        return Answer(json.dumps(reply, separators=(",", ":")).encode(), version=version)
 
     def _body_and_query(self, item: Item) -> tuple[bytes, dict[str, str]]:
         if self._record:
@@ -131,6 +140,8 @@ class ServerPredictor:
                 self._client = server.new_client(batches=_BATCHES_PER_WORKER + 1)
                 served = server.state.models.get(self._model)
                 self._record, self._server = served.record if served else None, server
+                own = self._record.limits.request_mib * 2**20 if self._record else math.inf
+                self.max_bytes = int(min(own, self._max_request_size))
             return self._server
 
     @contextmanager

@@ -3,11 +3,12 @@
 import math
 import re
 import secrets
+import shlex
 import socket
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import astuple, dataclass
+from itertools import chain
 from typing import Any
 
 import redis
@@ -16,7 +17,7 @@ from redis.retry import Retry
 
 from servekit.common.answering import Answer
 from servekit.common.errors import UserError
-from servekit.offline.stream.interfaces import Backlog, Message, Unavailable
+from servekit.offline.stream.interfaces import Backlog, Message, Streams, Unavailable
 
 _TIMEOUT_SECONDS = 10
 _CLAIM_EVERY_SECONDS = 1
@@ -28,18 +29,20 @@ _CLUSTER_ERROR = re.compile(r"(Moved|Ask)Error|CrossSlot|\b(CROSSSLOT|MOVED|ASK)
 _FINISH = """
 local group, receipt = ARGV[1], ARGV[2]
 if #redis.call('XPENDING', KEYS[1], group, receipt, receipt, 1) == 0 then return 0 end
-if #ARGV > 5 then redis.call('XADD', KEYS[3], '*', unpack(ARGV, 6)) end
-redis.call('XADD', KEYS[2], '*', 'id', ARGV[3], ARGV[4], ARGV[5])
+local last = 3 + ARGV[3]
+if #ARGV > last then redis.call('XADD', KEYS[3], '*', unpack(ARGV, last + 1)) end
+redis.call('XADD', KEYS[2], '*', unpack(ARGV, 4, last))
 return redis.call('XACK', KEYS[1], group, receipt)
 """
-
-
-@dataclass(frozen=True)
-class Streams:
-    input: str
-    output: str
-    dead_letters: str
-    group: str
+# An idle member names the group's model, so that no further key needs a slot or a permission.
+_OWNER = "model:"
+_FIND_OWNER = f"""
+for _, member in ipairs(redis.call('XINFO', 'CONSUMERS', KEYS[1], ARGV[1])) do
+  if member[2]:sub(1, {len(_OWNER)}) == '{_OWNER}' then return member[2] end
+end
+redis.call('XGROUP', 'CREATECONSUMER', KEYS[1], ARGV[1], ARGV[2])
+return ARGV[2]
+"""
 
 
 class RedisBroker:
@@ -81,8 +84,10 @@ class RedisBroker:
     def finish(self, message: Message, answer: Answer, is_dead: bool) -> bool:
         streams, name = self._streams, message.fields.get(b"id", message.receipt)
         letter = message.fields | {b"id": name, b"error": answer.json} if is_dead else {}
-        arguments = [streams.group, message.receipt, name, answer.key, answer.json]
-        arguments += [each for pair in letter.items() for each in pair]
+        output = ["id", name, "model", streams.model, "version", answer.version]
+        output += ["meta", message.fields[b"meta"]] if b"meta" in message.fields else []
+        output += [answer.key, answer.json]
+        arguments = [streams.group, message.receipt, len(output), *output, *chain(*letter.items())]
         with self._connected():
             return bool(
                 self._finish([streams.input, streams.output, streams.dead_letters], arguments)
@@ -119,8 +124,20 @@ class RedisBroker:
             if "BUSYGROUP" not in str(error):
                 raise
         # Answers no message, and fails now if the three streams can't be used together.
-        self._finish(list(astuple(self._streams)[:3]), [self._streams.group, "0-0"])
+        self._finish(list(self._streams[:3]), [self._streams.group, "0-0"])
+        self._check_owner()
         self._has_group = True
+
+    def _check_owner(self) -> None:
+        (stream, group), own = self._group, _OWNER + self._streams.model
+        if (owner := self._redis.eval(_FIND_OWNER, 1, stream, group, own).decode()) != own:
+            command = shlex.join(["XGROUP", "DELCONSUMER", stream, group, owner])
+            raise UserError(
+                f"The group {group!r} belongs to the model {owner.removeprefix(_OWNER)}, and two "
+                "models in one group would each see only some of the messages. Give "
+                f"{self._streams.model} its own --group. To replace that model instead, stop its "
+                f"consumers and run `redis-cli {command}`."
+            )
 
     @contextmanager
     def _connected(self) -> Iterator[None]:

@@ -7,13 +7,13 @@ import pytest
 import s3fs
 import yaml
 
+from loadtests.s3_server import s3_server
 from servekit.common.errors import UserError
-from servekit.server.deploy import downloads
-from servekit.server.deploy.downloads import find_archive
+from servekit.server.archives import downloads
+from servekit.server.archives.downloads import find_archive
 from tests.foreign import foreign
 from tests.integration.offline.test_batch import lines_of
-from tests.s3 import s3_server
-from tests.support import free_port, is_listening, plain, started, wait_for
+from tests.support import free_port, is_listening, plain, program, started, wait_for
 
 
 def sha256(path):
@@ -25,7 +25,10 @@ def test_one_server_loads_from_two_s3_accounts_and_then_without_them(
 ):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     colours, echo = zoo.archive("colours"), foreign(folder, "one")
-    with s3_server(tmp_path / "a", "a") as first, s3_server(tmp_path / "b", "b") as second:
+    with (
+        s3_server(tmp_path / "a", "a", free_port, program("weed")) as first,
+        s3_server(tmp_path / "b", "b", free_port, program("weed")) as second,
+    ):
         accounts, stores = {"a": first(), "b": second()}, {}
         variables = {"AWS_SECRET_ACCESS_KEY": "ambient-very-secret"}
         for (name, options), archive in zip(accounts.items(), (colours, echo), strict=True):
@@ -39,7 +42,10 @@ def test_one_server_loads_from_two_s3_accounts_and_then_without_them(
         refused = folder.serve(expect=1, **variables | {"SECRET_a": variables["SECRET_b"]})
         assert "Can't fetch a:model.mar" in refused.stderr
         assert "very-secret" not in refused.stderr
+        assert set(folder.server.state.models) == {"echo"}
+        folder.call("stop")
         assert "variable SECRET_a" in folder.serve(expect=1).stderr
+        folder.call("stop")
         bucket = s3fs.S3FileSystem(**accounts["b"])
         bucket.pipe({"models/in/a.png": plain("red"), "models/in/deep/b.png": b"no image"})
         folder.call("batch", colours, "b:in", "--out", "out.jsonl", "--workers", 1, **variables)
@@ -47,6 +53,10 @@ def test_one_server_loads_from_two_s3_accounts_and_then_without_them(
             "b:in/a.png": True,
             "b:in/deep/b.png": False,
         }
+        bucket.pipe("models/in/deep/b.png", plain("blue"))
+        done = folder.call("batch", colours, "b:in", "--out=out.jsonl", "--workers=1", **variables)
+        assert "1 of 2 inputs were done before" in done.stdout
+        assert "result" in lines_of(folder)["b:in/deep/b.png"]
         with folder.serving(**variables) as server:
             assert server.client.predict("colours", plain("red"))["predictions"][0]["index"] == 0
             assert server.client.predict("echo", b"hello") == "one"

@@ -52,6 +52,7 @@ def test_it_resumes_after_ctrl_c_and_kill_and_survives_bad_files(folder, zoo, fr
     assert "PDF extension: 1" in printed
     lines = lines_of(folder)
     assert lines.pop("in/z-crash.png")["error"]["type"] == "ModelCrashed"
+    assert lines.pop("in/notes.txt")["error"]["type"] == "Skipped"
     assert lines.pop("in/z-text.JPG")["error"]["code"] == 415
     answers = {name: line["result"]["red"] for name, line in lines.items()}
     assert answers == expected | {"in/z-mate.png": 200}
@@ -112,3 +113,53 @@ def test_a_wrong_option_or_shard_is_one_error(built):
     command = "batch", "colours", "samples", "--out", "out.jsonl", "--workers", 1
     assert "Did you mean 'top_k'" in built.call(*command, "-o", "topk=1", expect=1).stderr
     assert "0/4" in built.call(*command, "--shard", "4/4", expect=2).stderr
+
+
+def labels_in(folder):
+    lines = lines_of(folder).items()
+    return {name: line["result"]["predictions"][0]["label"] for name, line in lines}
+
+
+@pytest.mark.parametrize("has_stamps", [True, False])
+def test_an_edited_input_is_done_again(built, has_stamps):
+    command = "batch", "colours", "in", "--out", "out.jsonl", "--workers", 1
+    for name in ("a", "b"):
+        built.write(f"in/{name}.bmp", plain("red", file_format="BMP"))
+    built.call(*command)
+    if not has_stamps:
+        (built.root / "out.jsonl.inputs").unlink()
+    for colour in ("blue", "green"):  # of the same size
+        built.write("in/b.bmp", plain(colour, file_format="BMP"))
+        assert "1 of 2 inputs were done before" in built.call(*command).stdout
+        assert labels_in(built) == {"in/a.bmp": "red", "in/b.bmp": colour}
+
+
+def test_the_same_command_in_another_folder_has_other_inputs(built):
+    command = "batch", built.archive("colours"), "in", "--out", built.root / "out.jsonl"
+    for month, colour in [("jan", "red"), ("feb", "blue")] * 2:
+        if not (built.root / month).exists():
+            built.write(f"{month}/in/a.png", plain(colour))
+        done = type(built)(built.root / month).call(*command, "--workers", 1)
+    assert "1 of 1 inputs were done before" in done.stdout
+    assert labels_in(built) == {"in/a.png": "red", str(built.root / "feb/in/a.png"): "blue"}
+
+
+def test_a_changed_file_on_a_server_is_done_again(built, web):
+    command = "batch", "colours", f"{web.url}/a.bmp", "--out", "out.jsonl", "--workers", 1
+    for day, colour in enumerate(["red", "blue"], 1):
+        web.files["/a.bmp"] = plain(colour, file_format="BMP")
+        web.modified = f"Mon, 0{day} Jan 2024 00:00:00 GMT"
+        built.call(*command)
+        assert list(labels_in(built).values()) == [colour]
+    assert "were done before" in built.call(*command).stdout
+
+
+def test_a_skipped_file_has_one_line_and_is_no_failure(built):
+    built.write("in/red.png", plain("red"))
+    built.write("in/blue.dat", plain("blue"))
+    command = "batch", "colours", "in", "--out", "in/out.jsonl", "--workers", 1, "--fail-on-error"
+    for _ in range(2):
+        built.call(*command)
+        assert lines_of(built, "in/out.jsonl").keys() == {"in/red.png", "in/blue.dat"}
+    built.call(*command, "in/blue.dat")
+    assert "result" in lines_of(built, "in/out.jsonl")["in/blue.dat"]

@@ -102,20 +102,45 @@ def test_batch_writes_a_searchable_pdf_for_each_input(folder, checkout):
     }
 
 
+def test_a_document_replaces_only_the_one_that_this_job_wrote_for_its_input(folder, checkout):
+    def run(month):
+        flags = "--out", "out.jsonl", "--format", "text", "--documents", "done", "--workers", 1
+        folder.call("batch", checkout.archive("ocr"), month, *flags)
+        return {path.name: path.read_text().strip() for path in (folder.root / "done").iterdir()}
+
+    folder.write("done/scan.txt", "My notes")
+    for month in ("January", "February"):
+        folder.write(f"{month}/scan.png", encoded(note([month])))
+        texts = run(month)
+    assert texts == {"scan.txt": "My notes", "scan-2.txt": "January", "scan-3.txt": "February"}
+    (folder.root / "done/scan-3.txt").unlink()
+    assert run("February") == texts
+    folder.write("January/scan.png", encoded(note(["March"])))
+    assert run("January") == texts | {"scan-2.txt": "March"}
+    paths = {name: line["result"]["document"]["path"] for name, line in lines_of(folder).items()}
+    assert paths == {"January/scan.png": "done/scan-2.txt", "February/scan.png": "done/scan-3.txt"}
+
+
+def test_load_logs_the_warnings_of_a_file(checkout, caplog):
+    with servekit.load(checkout.archive("ocr")) as model:
+        model.predict(note(["Ferry"]), format="text", text_layer="only")
+    assert "NoTextLayer on page 1" in caplog.text
+
+
 def test_load_returns_text_or_bytes(checkout):
     with servekit.load(checkout.archive("ocr")) as model:
         assert model.predict(note(["Ferry"]), format="text") == "Ferry\n"
         assert pdfs.pdfium_text(model.predict(note(["Ferry"]), format="pdf")).strip() == "Ferry"
 
 
-def test_predict_writes_documents_tables_and_pictures(zoo, server, tmp_path):
+def test_predict_writes_documents_tables_and_pictures(real, tmp_path):
     page = table_page(0)
     page.image.save(source := tmp_path / "table.png")
     flags = "--format", "pdf", "--out", tmp_path, "--csv", tmp_path, "--draw", tmp_path
-    zoo.run("predict", "ocr", source, *flags)
+    real.run("predict", "ocr", source, *flags)
     assert "Item" in pdfs.pdfium_text((tmp_path / "table.pdf").read_bytes())
     with (tmp_path / "table.page1.table1.csv").open(encoding="utf-8-sig") as file:
         assert list(csv.reader(file)) == page.rows
     assert (tmp_path / "table.boxes.png").exists()
-    again = zoo.run("predict", "ocr", tmp_path / "table.pdf", *flags, expect=1)
+    again = real.run("predict", "ocr", tmp_path / "table.pdf", *flags, expect=1)
     assert "would be replaced" in again.stderr

@@ -30,7 +30,7 @@ def colours(zoo):
 
 @pytest.mark.parametrize(("name", "options"), [("resnet18", {"top_k": 2}), ("ocr", {})])
 def test_rest_batch_stream_and_load_agree(
-    name, options, zoo, checkout, http, broker, folder, tmp_path
+    name, options, real, checkout, real_http, broker, folder, tmp_path
 ):
     cat = sample("cat.jpg")
     files = {"cat.jpg": cat, "receipt.png": sample("receipt.png"), "cut.jpg": cat[:300]}
@@ -38,7 +38,9 @@ def test_rest_batch_stream_and_load_agree(
     for file, data in files.items():
         (tmp_path / file).write_bytes(data)
     url, archive = f"/models/{name}/invoke", checkout.archive(name)
-    served = {f: http.post(url, content=data, params=options).json() for f, data in files.items()}
+    served = {
+        f: real_http.post(url, content=data, params=options).json() for f, data in files.items()
+    }
     assert [reply.get("code") for reply in served.values()] == [None, None, 400, 415]
 
     with servekit.load(archive) as model:
@@ -47,9 +49,9 @@ def test_rest_batch_stream_and_load_agree(
     flags = [f"--option={key}={value}" for key, value in options.items()]
     out, pattern = tmp_path / "out.jsonl", tmp_path / "*.??g"
     folder.call("batch", archive, pattern, "--out", out, "--workers", 1, *flags)
-    lines = [lines_of(zoo, out)[str(tmp_path / file)] for file in files]
+    lines = [lines_of(real, out)[str(tmp_path / file)] for file in files]
     broker.add("in", [{"id": file, "image": data} | options for file, data in files.items()])
-    with consuming(zoo, name, broker):
+    with consuming(real, name, broker):
         wait_for(lambda: broker.client.xlen("out") == len(files))
     messages = [outputs(broker)[file] for file in files]
 

@@ -9,9 +9,10 @@ import pytest
 
 from loadtests.redis_server import RedisServer
 from servekit.common.answering import Answer
+from servekit.common.archive import Archive
 from servekit.common.errors import UserError
-from servekit.offline.stream.interfaces import Unavailable
-from servekit.offline.stream.redis_broker import RedisBroker, Streams
+from servekit.offline.stream.interfaces import Streams, Unavailable
+from servekit.offline.stream.redis_broker import RedisBroker
 from tests.support import free_port, plain, program, wait_for
 
 
@@ -29,7 +30,9 @@ def outputs(broker):
     """The output messages by id. No id may appear twice."""
     entries = [fields for _, fields in broker.client.xrange("out")]
     by_id = {
-        fields.pop(b"id").decode(): {key.decode(): json.loads(text) for key, text in fields.items()}
+        fields.pop(b"id").decode(): {
+            key.decode(): json.loads(fields[key]) for key in fields.keys() & {b"result", b"error"}
+        }
         for fields in entries
     }
     assert len(by_id) == len(entries)
@@ -81,7 +84,7 @@ def test_bad_messages_dead_letters_metrics_and_sigterm(fragile, broker, flags):
     odd = [{"image": b"{text"}, {"file": image}, {"image": image, "size": 1}]
     odd += [{"image": image, "options": "[1]"}]
     broker.add("in", [fields | {"id": f"bad {n}"} for n, fields in enumerate(odd)])
-    nameless = broker.client.xadd("in", {"image": image}).decode()
+    nameless = broker.client.xadd("in", {"image": image, "meta": b"\xff unread"}).decode()
     if not flags:
         fragile.serve()
 
@@ -94,6 +97,11 @@ def test_bad_messages_dead_letters_metrics_and_sigterm(fragile, broker, flags):
         assert [answers[key]["result"]["red"] for key in ("0", "2", nameless)] == [20, 21, 255]
         assert [answers[key]["error"]["type"] for key in "13"] == ["ModelCrashed", "HandlerError"]
         assert [answers[f"bad {n}"]["error"]["code"] for n in range(4)] == [415, 400, 400, 400]
+        assert "put your own data in `meta`" in answers["bad 2"]["error"]["message"]
+        version = Archive.read(fragile.archive("fragile")).record.version.encode()
+        entries = [fields for _, fields in broker.client.xrange("out")]
+        assert {(e[b"model"], e[b"version"]) for e in entries} == {(b"fragile", version)}
+        assert [e[b"meta"] for e in entries if b"meta" in e] == [b"\xff unread"]
         ((_, letter),) = broker.client.xrange("in:dead")
         assert (letter[b"id"], letter[b"image"]) == (b"1", plain((250, 0, 0)))
         wait_for(lambda: 'messages_total{outcome="error"} 5.0' in metrics())
@@ -108,7 +116,7 @@ def test_bad_messages_dead_letters_metrics_and_sigterm(fragile, broker, flags):
 
 
 def test_a_claimed_message_is_finished_once_and_a_failed_write_acknowledges_nothing(broker):
-    streams = Streams("in", "out", "dead", "out")
+    streams = Streams("in", "out", "dead", "out", "m")
     slow, other = (RedisBroker(broker.url, streams, claim_after=0) for _ in range(2))
     broker.add("in", reds(1))
     (message,) = slow.take(5, 0.1)
@@ -123,7 +131,7 @@ def test_a_claimed_message_is_finished_once_and_a_failed_write_acknowledges_noth
 
 
 def test_after_a_failover_the_consumer_connects_again(broker):
-    consumer = RedisBroker(broker.url, Streams("in", "out", "dead", "out"), claim_after=60)
+    consumer = RedisBroker(broker.url, Streams("in", "out", "dead", "out", "m"), claim_after=60)
     broker.add("in", reds(1))
     (message,) = consumer.take(1, 0.1)
 
@@ -147,8 +155,24 @@ def test_a_cluster_is_refused_unless_one_node_holds_the_streams(tmp_path):
         node.client.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
         wait_for(lambda: b"state:ok" in node.client.execute_command("CLUSTER", "INFO"))
         with pytest.raises(UserError, match="hash tag"):
-            RedisBroker(node.url, Streams("in", "out", "dead", "out"), 60).take(1, 0.1)
+            RedisBroker(node.url, Streams("in", "out", "dead", "out", "m"), 60).take(1, 0.1)
         node.add("{a}in", reds(1))
-        tagged = RedisBroker(node.url, Streams("{a}in", "{a}out", "{a}dead", "out"), 60)
+        tagged = RedisBroker(node.url, Streams("{a}in", "{a}out", "{a}dead", "out", "m"), 60)
         (message,) = tagged.take(1, 0.1)
         assert tagged.finish(message, Answer(b"1"), False)
+
+
+def test_a_group_keeps_its_place_and_refuses_a_second_model(broker):
+    def consumer(model, group="out"):
+        return RedisBroker(broker.url, Streams("in", "out", "dead", group, model), 60)
+
+    broker.add("in", reds(1, 2))
+    broker.client.xgroup_create("in", "out", id=broker.client.xrange("in")[0][0])
+    (message,) = (cats := consumer("cats")).take(5, 0.1)
+    cats.finish(message, Answer(b"1"), False)
+    cats.leave()
+    with pytest.raises(UserError, match="Give dogs its own --group") as raised:
+        consumer("dogs").take(5, 0.1)
+    assert len(consumer("dogs", "dogs").take(5, 0.1)) == 2
+    broker.client.execute_command(*str(raised.value).split("`")[1].split()[1:])
+    assert consumer("dogs").take(5, 0.1) == []

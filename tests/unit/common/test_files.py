@@ -36,8 +36,10 @@ def test_a_lock_keeps_its_file_and_is_not_inherited(folder):
     with locked(path):
         with pytest.raises(UserError, match="Busy"), locked(path, "Busy"):
             pass
-        command = [sys.executable, "-c", "import sys; sys.stdin.read()"]
-        child = subprocess.Popen(command, stdin=subprocess.PIPE, close_fds=False)
+        command = [sys.executable, "-c", "import sys; print(flush=True); sys.stdin.read()"]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        child = subprocess.Popen(command, close_fds=False, **pipes)
+        child.stdout.readline()  # Popen may return before exec has closed the parent's files
     with child, locked(path, "The child holds the lock"):
         assert child.poll() is None
     assert path.read_text() == "results"

@@ -6,7 +6,7 @@ import pytest
 
 from servekit.common.errors import UserError
 from servekit.common.stores import read_stores
-from servekit.server.deploy.downloads import find_archive
+from servekit.server.archives.downloads import find_archive
 from tests.support import code_blocks
 
 

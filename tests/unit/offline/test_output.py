@@ -23,6 +23,8 @@ def test_a_second_batch_is_refused_and_loses_no_result(tmp_path):
     with open_output(out, ORIGIN) as output:
         output.write([("a", Answer(b"1"))])
         assert_refused(out, ORIGIN, "Another batch")
+        output.write([("b", Answer(b"2"))])
+        output.remove({"b"})  # which replaces the file
         assert_refused(link, ORIGIN, "Another batch")
     assert out.read_bytes() == line
 
@@ -41,4 +43,5 @@ def test_an_output_that_is_not_ours_is_left_as_it_is(tmp_path):
 def test_output_of_format_1_is_resumed(tmp_path):
     shutil.copytree(ROOT / "tests/saved/batch-format-1", tmp_path, dirs_exist_ok=True)
     with open_output(tmp_path / "out.jsonl", ORIGIN) as output:
-        assert output.done == {"/photos/a.jpg": None, "/photos/b.jpg": "UnsupportedImage"}
+        errors = {name: line.error for name, line in output.lines.items()}
+    assert errors == {"/photos/a.jpg": None, "/photos/b.jpg": "UnsupportedImage"}

@@ -1,0 +1,1 @@
+"""A Broker on Kafka, through librdkafka."""
