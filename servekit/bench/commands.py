@@ -15,7 +15,8 @@ from servekit.bench.load.plan import Load, Target
 from servekit.bench.load.replies import ReplyKind
 from servekit.bench.load.session import Aborted, Session
 from servekit.bench.load.traffic_file import Demand
-from servekit.bench.report.saving import COMPARISON_FILE, make_folder, save, set_aside
+from servekit.bench.report.folder import make_folder, set_aside
+from servekit.bench.report.saving import COMPARISON_FILE, save
 from servekit.bench.report.text import brief
 from servekit.common.errors import UserError
 from servekit.common.files import replace_file

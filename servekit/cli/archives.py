@@ -1,4 +1,4 @@
-"""The commands that build and score archives: init, archive, import and evaluate."""
+"""Commands that make and score archives: init, copy-handler, archive, import and evaluate."""
 
 import shlex
 from functools import partial
@@ -15,13 +15,21 @@ from servekit.common.terminal import progress, say, table, warn
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     """Start a project in a new folder.
 
-    The folder gets models, handlers, config.properties and sample images.
+    The folder gets models, config.properties and sample images.
     """
     from servekit.packaging.scaffold import create_project
 
     create_project(folder)
     say(f"Created {folder}. Next:")
     say(f"  cd {shlex.quote(str(folder))} && servekit archive && servekit serve")
+
+
+def copy_handler(name: Annotated[str, typer.Argument(metavar="NAME")]) -> None:
+    """Write a built-in handler into handlers/, to change it."""
+    from servekit.packaging import scaffold
+
+    say(f"Wrote {scaffold.copy_handler(Project(), name)}.")
+    say(f"Every model with `handler: {name}` now builds with this copy. Rename it to avoid that.")
 
 
 def archive(
@@ -78,12 +86,13 @@ def evaluate(
     """Measure an archive's accuracy on labelled files.
 
     A classifier or an embedder is scored on class subfolders or DIR/labels.tsv, a detector on COCO
-    or YOLO boxes, and OCR on files that each have their true text in a .txt beside them.
+    or YOLO boxes, and OCR on files with their true text in a .txt, or table in a .csv.
     """
     from servekit.common.loaded_archive import LoadedArchive
+    from servekit.server.archives.selection import archive_to_run
     from servekit.tasks.registry import task_of
 
-    with LoadedArchive(Project().archive_path(model)) as loaded:
+    with LoadedArchive(archive_to_run(Project(), model, warn, may_differ=True).path) as loaded:
         for warning in loaded.record.warnings:
             warn(warning)
         task = task_of(loaded.record, handler=loaded.pipeline.handler)

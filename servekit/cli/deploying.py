@@ -40,21 +40,35 @@ def deploy(
     canary_seconds: Annotated[
         float, typer.Option(min=1, metavar="S", help="The longest that the canary may take.")
     ] = 600,
+    shadow: Annotated[
+        float | None,
+        typer.Option(
+            min=0.1,
+            max=100,
+            metavar="PERCENT",
+            help="Compare the answers to copies of this share of the traffic.",
+        ),
+    ] = None,
+    shadow_seconds: Annotated[
+        float, typer.Option(min=1, metavar="S", help="How long the shadow runs.")
+    ] = 60,
 ) -> None:
     """Replace a served model with a new archive, with no lost requests.
 
     ARCHIVE is a name, path, URL or STORE:FILE. Its answers are first compared with the live
     version's.
     """
-    from servekit.server.deploy.checks import Checks
-    from servekit.server.deploy.downloads import find_archive
-    from servekit.server.deploy.rollout import Rollout
+    from servekit.deploy.checks import Checks
+    from servekit.deploy.rollout import Rollout
+    from servekit.server.archives.downloads import find_archive
     from servekit.server.monitoring.detail import model_detail
     from servekit.server.process import Server
 
     server = Server.running(Project())
     request = example.read_bytes() if example else None
-    checks = Checks(say, warn, images, min_agreement, canary, canary_seconds)
+    checks = Checks(
+        say, warn, images, min_agreement, canary, canary_seconds, shadow, shadow_seconds
+    )
     path = find_archive(server.project, archive, warn)
     deployed = Rollout(server, say, grace).deploy(path, request, checks)
     for warning in server.settings().warnings_for(deployed):
@@ -67,7 +81,7 @@ def rollback(
     model: Annotated[str, typer.Argument(metavar="MODEL")], grace: Grace = DRAIN_SECONDS
 ) -> None:
     """Restore a model's previous version, with no lost requests."""
-    from servekit.server.deploy.rollout import Rollout
+    from servekit.deploy.rollout import Rollout
     from servekit.server.monitoring.detail import model_detail
     from servekit.server.process import Server
 
@@ -84,7 +98,7 @@ def undeploy(
 
     It stays removed after a restart, until it is deployed again.
     """
-    from servekit.server.deploy.rollout import Rollout
+    from servekit.deploy.rollout import Rollout
     from servekit.server.process import Server
 
     Rollout(Server.running(Project()), say, grace).undeploy(model)

@@ -43,6 +43,7 @@ def new_app() -> typer.Typer:
 app = new_app()
 for command in (
     archives.init,
+    archives.copy_handler,
     archives.archive,
     archives.import_,
     archives.evaluate,
@@ -64,7 +65,7 @@ for command in (
 ):
     # Without short_help, the list of commands cuts each description to fit one line.
     first_paragraph = (inspect.getdoc(command) or "").partition("\n\n")[0]
-    app.command(command.__name__.rstrip("_"), short_help=first_paragraph)(command)
+    app.command(command.__name__.rstrip("_").replace("_", "-"), short_help=first_paragraph)(command)
 
 
 def _print_version(wanted: bool) -> None:

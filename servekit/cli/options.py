@@ -24,7 +24,9 @@ def with_format(
     """Add --format to the model's options. `flag` names the folder for the files."""
     options = options | {"format": chosen.value} if chosen else options
     if folder and options.get("format") not in list(Format):
-        raise typer.BadParameter("also give --format pdf, hocr, alto or text", param_hint=flag)
+        raise typer.BadParameter(
+            "also give --format pdf, hocr, alto, markdown or text", param_hint=flag
+        )
     if chosen and not folder:
         raise typer.BadParameter(f"also give {flag} DIR, for the files", param_hint="--format")
     return options

@@ -40,6 +40,16 @@ def plan(
         bool, typer.Option("--prove", help="Send the tightest machine its real load.")
     ] = False,
     duration: Annotated[float, positive_number("S", "The length of a proof's five runs.")] = 20,
+    calibrate: Annotated[
+        float,
+        typer.Option(
+            min=0, max=3600, metavar="S", help="The seconds of real load that correct the profiles."
+        ),
+    ] = 30,
+    other_load: Annotated[
+        int,
+        typer.Option(min=0, max=100, metavar="PERCENT", help="Of the cores, for other processes."),
+    ] = 15,
     out: Out = None,
     from_prometheus: Annotated[
         str | None, typer.Option(metavar="URL", help="Write FILE from peak rates, and stop.")
@@ -55,16 +65,24 @@ def plan(
     from servekit.bench.report.text import print_summary
     from servekit.planning import text
     from servekit.planning.planner import Planner
-    from servekit.server.fleet.budget import Budget, parse_budget
+    from servekit.supervisor.budget import Budget, parse_budget
 
     demands = [each._replace(images=each.images or images) for each in read_traffic(file)]
     budget = parse_budget(memory) if memory else Budget.of(None).size
-    planner = Planner(budget, cores or available_cores(), 1 + growth / 100, spare, price)
+    planner = Planner(
+        budget,
+        cores or available_cores(),
+        1 + growth / 100,
+        spare,
+        price,
+        other_load / 100,
+        calibrate,
+    )
     progress = partial(counter, description="Runs")
     benchmark = Benchmark(
         _RUNS, duration, WARM_UP_SECONDS, TIMEOUT_SECONDS, None, 1, None, None, progress
     )
-    planned, folder = planner.run(Project(), demands, benchmark if prove else None, out, say)
+    planned, folder = planner.run(Project(), demands, benchmark, prove, out, say)
     say(text.answer(planned))
     print_summary(text.lines(planned), planned.warnings, folder)
     if planned.impossible:

@@ -22,7 +22,7 @@ def predict(
     draw: Annotated[
         Path | None,
         typer.Option(
-            metavar="DIR", help="Write pictures of the results, such as pages with boxes."
+            metavar="DIR", help="Write pictures of the results, such as boxes, or a clip's frames."
         ),
     ] = None,
     file_format: FormatOption = None,
@@ -36,6 +36,7 @@ def predict(
     """Send files to this folder's server, and print the answers."""
     from servekit.offline.served_model import ServedModel
     from servekit.server.client import Refused
+    from servekit.tasks.frames import frames_in
 
     options = with_format(parse_pairs(option), file_format, out, "--out")
     served = ServedModel(Project(), model, options | {"tables": "true"} if csv else options, files)
@@ -46,13 +47,15 @@ def predict(
     failed = False
     for file in files:
         try:
-            prediction = served.predict(file)
+            prediction = served.predict(file, will_draw=bool(draw))
         except (Refused, OSError) as error:
             report_error(f"{file}: {getattr(error, 'strerror', error)}")
             failed = True
             continue
         described = [] if out else prediction.task.describe(prediction.reply)
-        lines = [str(file), *(f"  {line}" for line in described)]
+        count = len(frames_in(prediction.reply))
+        title = f"{file} (frames read: {count:,})" if count else str(file)
+        lines = [title, *(f"  {line}" for line in described)]
         say(json.dumps(prediction.reply) if as_json else "\n".join(lines))
         for warning in prediction.warnings:
             warn(warning)

@@ -8,7 +8,7 @@ import typer
 
 from servekit.cli.status import print_model, print_summary
 from servekit.common.project import Project
-from servekit.common.terminal import say
+from servekit.common.terminal import report_error, say
 
 if TYPE_CHECKING:
     from servekit.server.process import Server
@@ -81,8 +81,8 @@ def serve(
         lock = stack.enter_context(closing(StartLock(project := Project())))
         from servekit.server.config.access import Access
         from servekit.server.config.settings import Settings
-        from servekit.server.fleet.budget import Budget
         from servekit.server.lifecycle import run_in_foreground, starting
+        from servekit.supervisor.budget import Budget
 
         hosts = {"inference": host, "management": management_host, "metrics": metrics_host}
         given = {listener: each for listener, each in hosts.items() if each}
@@ -90,8 +90,10 @@ def serve(
         settings = Settings.read(project.config, port, access)
         settings.budget = Budget.of(memory)
         start = starting(project, models or [], settings, allow_deploy, forget_deploys, lock)
-        server = stack.enter_context(start)
+        server, errors = stack.enter_context(start)
         _print_models(server)
+        if errors:
+            report_error(f"{errors}\nThe other models are being served, and these are tried again.")
         ready = f"Ready at {server.state.inference_url}."
         if server.state.needs_token:
             ready += " Requests need the token that `servekit token` prints."
@@ -99,19 +101,18 @@ def serve(
             run_in_foreground(server, f"{ready} Stop it with Ctrl-C.", grace, show_log)
     if detach:
         say(f"{ready} Stop it with `servekit stop`.")
+        raise typer.Exit(1 if errors else 0)
 
 
 def _print_models(server: "Server") -> None:
     from servekit.server.monitoring.detail import model_detail
-    from servekit.server.monitoring.state import read_status
     from servekit.server.staging import SMALL_FLEET
 
-    status = read_status(server.client)
+    status = server.client.status()
     for name in server.state.models if len(server.state.models) <= SMALL_FLEET else ():
         print_model(model_detail(server, name, status))
     print_summary(server, status)
-    if status.budget_bytes:  # plain TorchServe has no such page
-        say(f"Try the models at {server.state.inference_url}/ui")
+    say(f"Try the models at {server.state.inference_url}/ui")
 
 
 def stop(grace: Grace = GRACE_SECONDS) -> None:

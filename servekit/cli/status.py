@@ -13,9 +13,9 @@ from servekit.runtime.messages import listed
 from servekit.runtime.record import describe_specs
 
 if TYPE_CHECKING:
+    from servekit.front.reports import ModelStatus, ServerStatus
     from servekit.server.monitoring.activity import Activity
     from servekit.server.monitoring.detail import ModelDetail
-    from servekit.server.monitoring.state import ModelStatus, ServerStatus
     from servekit.server.process import Server
 
 _COLUMNS = ("model", "state", "workers", "MiB", "req/s", "p50 ms", "p99 ms", "refused", "restarts")
@@ -28,13 +28,12 @@ def status(
     ] = False,
 ) -> None:
     """Show this folder's server with a line for each model, or one MODEL in detail."""
-    from servekit.server.monitoring.state import read_status
     from servekit.server.process import Server
 
     server = Server.running(Project())
     if ready and server.is_stopping():
         raise UserError("The server is stopping, so it is not ready.")
-    state, now = server.state, read_status(server.client)
+    state, now = server.state, server.client.status()
     is_stopping = now.is_stopping or server.is_stopping()
     if model:
         _print_detail(server, model, now)
@@ -49,7 +48,10 @@ def status(
         if not each.is_default and model in (None, each.name):
             say(_other_version(server, each))
     asked = [each for each in now.defaults.values() if model in (None, each.name)]
-    if ready and (is_stopping or not all(each.can_answer for each in asked)):
+    unserved = {} if model else server.unserved()
+    for error in unserved.values():
+        say(f"Not served: {error}")
+    if ready and (is_stopping or unserved or not all(each.can_answer for each in asked)):
         raise UserError("The server is not ready. See `servekit logs`.")
 
 
@@ -57,8 +59,8 @@ def print_summary(server: "Server", now: "ServerStatus") -> None:
     """Print the fleet's totals, its failures, and its models' warnings."""
     states = Counter(each.state.value for each in now.defaults.values())
     counts = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
-    memory = f" Memory: {now.used_bytes >> 20:,} of {now.budget_bytes >> 20:,} MiB."
-    say(f"Models: {counts or 'none'}.{memory if now.budget_bytes else ''}")
+    memory = f"{now.used_bytes >> 20:,} of {now.budget_bytes >> 20:,} MiB"
+    say(f"Models: {counts or 'none'}. Memory: {memory}.")
     for each in now.defaults.values():
         if each.failure:
             say(each.failure)
@@ -71,13 +73,13 @@ def print_summary(server: "Server", now: "ServerStatus") -> None:
 
 
 def _other_version(server: "Server", model: "ModelStatus") -> str:
-    from servekit.server.deploy.candidates import candidate_of
+    from servekit.deploy.state import DeployState
 
-    title, noted = f"{model.name} {model.version}", candidate_of(server, model.name)
-    if not (noted and noted.version == model.version):
+    title, deploys = f"{model.name} {model.version}", DeployState(server)
+    if deploys.candidate(model.name) != model.version:
         return f"{title} is still loaded, for requests that name it. The next deploy removes it."
-    if not noted.is_abandoned:
-        return f"{title} is being tried by a deploy (process {noted.pid})."
+    if process := deploys.changing_process():
+        return f"{title} is being tried by a deploy (process {process})."
     return (
         f"{title} was left loaded by an interrupted deploy or canary, and gets no traffic. Deploy "
         f"it again, or remove it with `servekit rollback {model.name}`."
@@ -145,9 +147,20 @@ def _print_activity(done: "Activity") -> None:
     say(f"  served      requests {done.requests:,}, batches {done.batches:,}, so {size}")
     stages = ", ".join(f"{stage} {ms:.1f}" for stage, ms in done.stage_ms.items())
     say(f"  ms a batch  {stages}")
+    for name, (runs, seconds) in done.steps.items():
+        each = f", {1000 * seconds / runs:,.1f} ms each" if runs else ""
+        say(f"  step        {name}: {runs:,} runs{each}")
     if done.engine_batches:
         counts = f"calls {done.engine_calls:,}, batches {done.engine_batches:,}"
         say(f"  engine      {counts}, busy for {done.engine_busy_seconds:,.1f} s")
+    for title, tally in done.answers.items():
+        commonest = Counter(tally).most_common(5)
+        commonest.sort(key=lambda each: each[0] == "(other)")
+        say(f"  {title:<11} {', '.join(f'{count:,} {name}' for name, count in commonest)}")
+    if total := max(done.scores.values(), default=0):
+        low, high = done.scores[0.5] / total, 1 - done.scores[0.9] / total
+        middle = 1 - low - high
+        say(f"  best score  {low:.0%} up to 0.5, {middle:.0%} up to 0.9, {high:.0%} over 0.9")
     errors = ", ".join(f"{count:,} {kind}" for kind, count in done.errors.items())
     say(f"  errors      {errors or 'none'}")
 

@@ -51,7 +51,7 @@ class Item:
     def fails_wherever(self, other: Model, rate: float) -> bool:
         """Whether it must fail wherever `other` fails at this rate."""
         own = self.model
-        is_alike = own.profile is other.profile and own.priority == other.priority
+        is_alike = own.priority == other.priority and own.profile == other.profile
         is_alike &= (own.is_auto, own.is_pinned) == (other.is_auto, other.is_pinned)
         return is_alike and self.rate >= rate and own.limit_seconds <= other.limit_seconds
 

@@ -3,7 +3,7 @@
 import re
 import statistics
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -13,15 +13,16 @@ import psutil
 from servekit.bench.analysis.breakdown import stage_ms
 from servekit.bench.load.generator import generate
 from servekit.bench.load.payloads import read_images
-from servekit.bench.load.plan import Load, Plan, Target
+from servekit.bench.load.plan import Load, Plan, Target, counted
 from servekit.common.errors import UserError
+from servekit.common.memory import sizes_by_mapping
 from servekit.common.polling import wait_until
+from servekit.front.reports import ModelStatus
 from servekit.planning.workload import Profile
 from servekit.runtime.cores import available_cores
 from servekit.runtime.sizing import thread_count
-from servekit.server.fleet.checks import read_check
-from servekit.server.monitoring.state import ModelStatus, read_status
 from servekit.server.process import Server
+from servekit.supervisor.checks import read_check
 
 RUN_SECONDS = 8.0  # of each of the three loads, unless the model is slow
 _FEWEST_IMAGES, _MOST_COSTS = 20, 400
@@ -48,14 +49,15 @@ class _Use(NamedTuple):
 
 
 class Profiler:
-    def __init__(self, server: Server, target: Target) -> None:
-        self._server, self._target = server, target
+    def __init__(self, server: Server, target: Target, say: Callable[[str], None]) -> None:
+        self._server, self._target, self._say = server, target, say
         self._settings = self._status()
         self._workers = self._settings.limit
         self._scale(0)
         self._overhead = set(server.process_ids())  # the JVM, the supervisor and the fork server
 
     def measure(self) -> Profile:
+        self._scale(0)
         settings, asleep = self._settings, self._memory()
         record, check = self._server.model(settings.name).record, read_check(settings.folder)
         threads = thread_count(record, self._workers, available_cores()) if record else 1
@@ -122,6 +124,11 @@ class Profiler:
             seed=0,
             connections=min(connections, self._settings.queue_size),
         )
+        self._say(
+            f"  {plan.load}, from {counted(plan.connections, 'client')}"
+            if mode == "burst"
+            else f"  {plan.load}"
+        )
         before, run = self._cpu_seconds(), generate(plan)
         worker_cpu, front_cpu = (b - a for a, b in zip(before, self._cpu_seconds(), strict=True))
         good = [each for each in run.samples if not each.error]
@@ -160,7 +167,7 @@ class Profiler:
             raise UserError(f"{self._target.model} did not reach {workers} workers in time.")
 
     def _status(self) -> ModelStatus:
-        return read_status(self._server.client).defaults[self._target.model]
+        return self._server.client.status().defaults[self._target.model]
 
 
 def batch_share(sizes: Sequence[int], seconds: Sequence[float]) -> float:
@@ -191,11 +198,10 @@ class _Memory(NamedTuple):
 def _read_memory(pids: Collection[int], jvm: int, folder: Path) -> _Memory:
     total = private = weights = 0
     for pid in pids:
-        with suppress(psutil.Error):
-            for region in psutil.Process(pid).memory_maps():
-                total += region.pss
-                if region.path.startswith(f"{folder}/"):
-                    weights += region.pss
-                elif pid != jvm:
-                    private += region.private_dirty
+        for file, sizes in sizes_by_mapping(pid):
+            total += sizes["Pss"]
+            if file.startswith(f"{folder}/"):
+                weights += sizes["Pss"]
+            elif pid != jvm:
+                private += sizes["Private_Dirty"]
     return _Memory(total, private, weights)

@@ -14,14 +14,15 @@ from servekit.common.errors import UserError
 from servekit.common.files import replace_file
 from servekit.common.hardware import this_machine
 from servekit.common.project import Project
+from servekit.planning.other_load import OtherLoad
 from servekit.planning.profiler import Profiler
 from servekit.planning.workload import Model, Profile
 from servekit.runtime.record import LABELS_FILE, NETWORKS_DIR, RECORD_FILE
+from servekit.server.archives.selection import Selection
 from servekit.server.config.settings import Settings
-from servekit.server.deploy.selection import Selection
-from servekit.server.fleet.checks import installation
 from servekit.server.private import private_server
 from servekit.server.process import Server
+from servekit.supervisor.checks import installation
 
 _RECORD_KEYS = {"handler", "options", "limits", "device", "workers", "threads", "shared_engine"}
 _NETWORK_KEYS = {"preprocess", "tuned", "activation"}
@@ -47,8 +48,8 @@ def target_on(server: Server, model: str) -> Target:
 
 
 class Profiles:
-    def __init__(self, project: Project, on_measure: Callable[[str], None]) -> None:
-        self._project, self._on_measure = project, on_measure
+    def __init__(self, project: Project, other_load: OtherLoad) -> None:
+        self._project, self._other_load = project, other_load
         self._settings = Settings.read(project.config)
         self._machine = [installation(), this_machine().model_dump()]
         self._images_key = cache(_images_key)
@@ -78,18 +79,20 @@ class Profiles:
         if key not in self._known:
             with suppress(OSError, ValueError):  # missing, or of another format
                 self._known[key] = Profile.model_validate_json(path.read_bytes())
-        if key not in self._known:
+        if key not in self._known or self._known[key].other_load > self._other_load.limit:
             self._known[key] = self._measure(archive, images)
             path.parent.mkdir(exist_ok=True)
             replace_file(path, self._known[key].model_dump_json().encode())
         return self._known[key]
 
     def _measure(self, archive: Archive, images: Path | None) -> Profile:
-        self._on_measure(f"Profiling {archive.name} with {images or 'the sample images'}")
+        say = self._other_load.say
+        say(f"Profiling {archive.name} with {images or 'the sample images'}")
         with private_server(self._project, [archive]) as server:
             timeout = server.client.timeout
             target = prepare(target_on(server, archive.name), images, timeout, server=server)
-            return Profiler(server, target).measure()
+            profile, share = self._other_load.measure(server, Profiler(server, target, say).measure)
+        return profile.model_copy(update={"other_load": share})
 
 
 def graph_key(archive: Archive) -> object:
@@ -105,7 +108,9 @@ def graph_key(archive: Archive) -> object:
         elif path.name != LABELS_FILE:  # sizes vary a little with the names inside a file
             files[name] = round(sizes[name] ** 0.5 / 10) if path.suffix != ".xml" else checksum
     networks = [each.model_dump(include=_NETWORK_KEYS) for each in record.networks.values()]
-    return [files, record.model_dump(include=_RECORD_KEYS), networks]
+    # The weights of a pipeline decide how often its steps run.
+    version = record.version if record.steps else None
+    return [files, record.model_dump(include=_RECORD_KEYS), networks, version]
 
 
 def _images_key(images: Path | None) -> str:

@@ -9,12 +9,13 @@ from servekit.bench.load.traffic_file import Demand
 from servekit.common.archive import Archive
 from servekit.common.errors import UserError
 from servekit.common.project import Project
+from servekit.planning.other_load import OtherLoad
 from servekit.planning.profiles import target_on
 from servekit.planning.result import Measured, Proof
 from servekit.planning.simulation import Simulator, highest_passing, milliseconds
-from servekit.planning.workload import Rates
-from servekit.server.fleet.budget import Budget
+from servekit.planning.workload import Rates, slowed
 from servekit.server.private import private_server
+from servekit.supervisor.budget import Budget
 
 _LEAST_SLOWDOWN, _MOST_SLOWDOWN = 1.1, 4.0
 
@@ -26,12 +27,13 @@ class Prover:
         archives: Mapping[str, Archive],
         demands: Mapping[str, Demand],
         simulator: Simulator,
+        other_load: OtherLoad,
     ) -> None:
         self._project, self._archives, self._demands = project, archives, demands
-        self._simulator = simulator
+        self._simulator, self._other_load = simulator, other_load
 
     def prove(self, rates: Rates, benchmark: Benchmark, planned_machines: int) -> Proof:
-        result = self._measure(rates, benchmark)
+        result = self.measure(rates, benchmark)
         predicted = self._simulator.run(rates, with_generator=True)
         p99 = {model.name: milliseconds(seconds) for model, seconds in predicted.p99.items()}
         goals = {goal.model: goal for goal in result.goals}
@@ -54,7 +56,7 @@ class Prover:
         proof.slowdown = self._slowdown(rates, proof) if proof.missed else None
         return proof
 
-    def _measure(self, rates: Rates, benchmark: Benchmark) -> Result:
+    def measure(self, rates: Rates, benchmark: Benchmark) -> Result:
         demands = [
             self._demands[model.name]._replace(rate=rate, p99_ms=model.p99_ms)
             for model, rate in rates.items()
@@ -64,17 +66,19 @@ class Prover:
         with private_server(self._project, archives, Budget(size=size, ceiling=size)) as server:
             benchmark = replace(benchmark, timeout=server.client.timeout)
             located = target_on(server, demands[0].model)
-            result, folder = benchmark.measure_traffic(located, demands, server)
+            (result, folder), _ = self._other_load.measure(
+                server, lambda: benchmark.measure_traffic(located, demands, server)
+            )
         if result.failure:
-            raise UserError(f"The proof failed: {result.failure} Its runs are in {folder}.")
+            raise UserError(f"The real load failed: {result.failure} Its runs are in {folder}.")
         return result
 
     def _slowdown(self, rates: Rates, proof: Proof) -> float:
         """The factor on every cost at which the simulation is as slow as a miss was."""
 
         def is_quicker_than_measured(factor: float) -> bool:
-            slowed = {replace(m, profile=m.profile.slowed(factor)): r for m, r in rates.items()}
-            for model, seconds in self._simulator.run(slowed, with_generator=True).p99.items():
+            outcome = self._simulator.run(slowed(rates, factor), with_generator=True)
+            for model, seconds in outcome.p99.items():
                 if model.name in proof.missed:
                     measured = (proof.models[model.name].p99_ms.value or 0) / 1000
                     if seconds < max(measured, model.limit_seconds):

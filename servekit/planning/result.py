@@ -24,6 +24,8 @@ class Share(BaseModel):
 class PlannedMachine(BaseModel):
     models: dict[str, Share]
     headroom: float
+    headroom_low: float | None = None  # the bounds that a calibration's 95% interval gives
+    headroom_high: float | None = None
     busy_cores: float
     awake_mib: float  # the server's memory with every model awake
     wakes_per_second: float
@@ -65,6 +67,7 @@ class FleetPlan(BaseModel):
     resource_bound: int
     one_each: int
     impossible: dict[str, str]  # by model, why its target can't be met
+    calibration: Interval = Interval()  # the real costs, over the profiles'
     proofs: list[Proof] = []
     warnings: list[str] = []
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from servekit.common.errors import UserError
+from servekit.common.memory import MIB
 from servekit.planning.emptying import empty_lightest
 from servekit.planning.kinds import LEVELS, Conditions, Item, Sleepers
 from servekit.planning.packing import Bin, pack
 from servekit.planning.simulation import RAREST, Simulator
 from servekit.planning.workload import Machine, Model, Rates, scaled
-from servekit.server.fleet.budget import MIB
 
 _LIGHT = 0.02  # of a model's peak rate
 _SMALL = 0.1  # of its peak rate; up to this, a model hardly waits for itself
@@ -47,11 +47,12 @@ def place(models: Sequence[Model], simulator: Simulator, growth: float) -> Place
             waiting = _items_in(failed)
     sharing = [each for each in items if each.best_kind.level]
     lower_bound = len(items) - len(sharing) + pack(sharing, simulator.machine).lower_bound
+    kept = empty_lightest(kept, simulator)
+    if len(kept) > one_each:  # the packing's cautious limits may cost more than sharing saves
+        apart = [rates for each in items for rates in _own_machines(each, simulator)]
+        kept, one_each = min(kept, apart, key=len), len(apart)
     shrinking = {each.model: each.model.rate / each.rate for each in items}
-    machines = [
-        {model: rate * shrinking[model] for model, rate in rates.items()}
-        for rates in empty_lightest(kept, simulator)
-    ]
+    machines = [{model: rate * shrinking[model] for model, rate in rates.items()} for rates in kept]
     return Placement(machines, min(lower_bound, len(machines)), one_each, impossible)
 
 

@@ -12,21 +12,21 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from servekit.common.errors import UserError
+from servekit.front.build import SOURCES, compiled_jar
+from servekit.front.reports import Message, WorkerReport
 from servekit.planning.workload import Machine, Model, Rates, scaled
 from servekit.runtime.types import Json
-from servekit.server.fleet.budget import Budget
-from servekit.server.fleet.member import WEIGHTS, Member, niceness
-from servekit.server.fleet.messages import Message, ModelNews, WorkerReport
-from servekit.server.fleet.policy import BACKLOG_SECONDS, Turn
-from servekit.server.front.build import SOURCES, compiled_jar
 from servekit.server.launch import find_java, installed_jar
+from servekit.supervisor.budget import Budget
+from servekit.supervisor.messages import PoolUpdate
+from servekit.supervisor.model_state import WEIGHTS, ModelState, niceness
+from servekit.supervisor.policy import BACKLOG_SECONDS, ScalingPass
 
 _REQUESTS, _QUICK_REQUESTS = 20_000, 3000  # in one simulation
 _SHORTEST, _LONGEST = 60, 20_000  # seconds
-_MAX_TURNS = 1000  # of the policy, which takes most of the time
+_MAX_PASSES = 1000  # of the policy, which takes most of the time
 RAREST = 1e-4  # requests a second
 _NICE_RATIO = 1.25  # the kernel's weight falls by this for each nice level
-_PRECISION = 1.04
 MOST_HEADROOM = 100.0
 
 
@@ -40,7 +40,7 @@ class Outcome(NamedTuple):
         return [model for model, seconds in self.p99.items() if seconds > model.limit_seconds]
 
 
-class _PoolNews(Message):
+class _SimulatedPool(Message):
     id: int
     queued: int
     waiting_since: float | None = None
@@ -49,19 +49,21 @@ class _PoolNews(Message):
     workers: list[WorkerReport]
 
 
-class _News(Message):
+class _StateUpdate(Message):
     now: float
     has_free_core: bool
-    models: list[_PoolNews]
+    models: list[_SimulatedPool]
 
 
 class Simulator:
-    def __init__(self, machine: Machine, orders: IO[bytes], reports: IO[bytes]) -> None:
-        self.machine, self._orders, self._reports = machine, orders, reports
+    def __init__(self, machine: Machine, commands: IO[bytes], reports: IO[bytes]) -> None:
+        self.machine, self._commands, self._reports = machine, commands, reports
+        self.on_run: Callable[[], None] = lambda: None
 
     def run(self, rates: Rates, with_generator: bool = False, is_quick: bool = False) -> Outcome:
         """`with_generator` adds Locust's CPU time, to compare with a load test on one machine."""
         machine, models = self.machine, list(rates)
+        self.on_run()
         if crowded_out := _crowded_out(models, machine):
             return Outcome({m: math.inf if m in crowded_out else 0 for m in models}, 0, 0)
         is_roomy = sum(m.awake_bytes(rate, machine) for m, rate in rates.items()) <= machine.room
@@ -79,11 +81,13 @@ class Simulator:
             for model, rate in rates.items()
         ]
         scenario = {"cores": machine.cores, "seed": 0, "warmUp": 10, "seconds": seconds}
-        scenario |= {"maxTurns": _MAX_TURNS, "backlogSeconds": BACKLOG_SECONDS}
+        scenario |= {"maxPasses": _MAX_PASSES, "backlogSeconds": BACKLOG_SECONDS}
         self._send(scenario | {"isRoomy": is_roomy, "models": specs})
         policy = _Policy(models, machine, is_roomy)
-        while (line := self._reports.readline()).startswith(b"news "):
-            self._send(policy.decide(_News.model_validate_json(line.removeprefix(b"news "))))
+        while (line := self._reports.readline()).startswith(b"update "):
+            self._send(
+                policy.decide(_StateUpdate.model_validate_json(line.removeprefix(b"update ")))
+            )
         if not line.startswith(b"outcome "):
             raise UserError(f"The simulator failed: {line.decode(errors='replace')}")
         outcome = json.loads(line.removeprefix(b"outcome "))
@@ -102,17 +106,19 @@ class Simulator:
         return highest_passing(passes, min(at_least, high) or high / 64, high)
 
     def _send(self, message: Json) -> None:
-        self._orders.write(json.dumps(message).encode() + b"\n")
-        self._orders.flush()
+        self._commands.write(json.dumps(message).encode() + b"\n")
+        self._commands.flush()
 
 
 def milliseconds(seconds: float) -> float | None:
     return round(1000 * seconds, 1) if math.isfinite(seconds) else None
 
 
-def highest_passing(passes: Callable[[float], bool], low: float, high: float) -> float:
+def highest_passing(
+    passes: Callable[[float], bool], low: float, high: float, precision: float = 1.02
+) -> float:
     """Bisect on a log scale, taking `low` to pass."""
-    while high > _PRECISION * low:
+    while high > precision * low:
         middle = math.sqrt(low * high)
         low, high = (middle, high) if passes(middle) else (low, middle)
     return low
@@ -121,11 +127,12 @@ def highest_passing(passes: Callable[[float], bool], low: float, high: float) ->
 @contextmanager
 def simulating(machine: Machine) -> Iterator[Simulator]:
     java, torchserve = find_java(), installed_jar()  # for its JSON library
-    sources = [*sorted(Path(__file__).with_name("java").glob("*.java")), SOURCES / "Scheduler.java"]
+    sources = sorted(Path(__file__).with_name("java").glob("*.java"))
+    sources += [SOURCES / "pools" / name for name in ("Scheduler.java", "Clock.java")]
     with tempfile.NamedTemporaryFile(suffix=".jar") as jar:
         Path(jar.name).write_bytes(compiled_jar(java, torchserve, sources, {}))
         path = os.pathsep.join([jar.name, str(torchserve)])
-        command = [java, "-XX:+UseSerialGC", "-cp", path, "servekit.Simulation"]
+        command = [java, "-XX:+UseSerialGC", "-cp", path, "servekit.planning.Simulation"]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
             assert process.stdin and process.stdout
             try:
@@ -178,40 +185,40 @@ class _Policy:
     def __init__(self, models: list[Model], machine: Machine, is_roomy: bool) -> None:
         self._models, self._machine, self._is_roomy = models, machine, is_roomy
         self._budget = Budget(size=machine.budget, ceiling=machine.budget)
-        self._members: dict[int, Member] = {}
-        self._active: dict[int, Member] = {}
+        self._states: dict[int, ModelState] = {}
+        self._active: dict[int, ModelState] = {}
 
-    def decide(self, news: _News) -> Json:
+    def decide(self, update: _StateUpdate) -> Json:
         if self._is_roomy:
             self._active.clear()
-        for pool in news.models:
-            member = self._hear(pool)
-            if pool.workers or pool.queued or member.is_awake:
-                self._active[pool.id] = member
+        for pool in update.models:
+            state = self._apply_update(pool)
+            if pool.workers or pool.queued or state.is_awake:
+                self._active[pool.id] = state
             else:
                 self._active.pop(pool.id, None)
-        members, machine = list(self._active.values()), self._machine
-        turn = Turn(members, self._budget, machine.base_bytes, machine.cores, news.now)
-        decisions = turn.decide(news.has_free_core)
+        states, machine = list(self._active.values()), self._machine
+        scaling = ScalingPass(states, self._budget, machine.base_bytes, machine.cores, update.now)
+        decisions = scaling.decide(update.has_free_core)
         return {"start": decisions.start, "retire": decisions.retire, "evicted": decisions.evicted}
 
-    def _hear(self, pool: _PoolNews) -> Member:
-        if pool.id not in self._members:
-            self._members[pool.id] = self._meet(pool)
-        member, profile = self._members[pool.id], self._models[pool.id].profile
-        news = member.news
-        news.queued, news.waiting_since = pool.queued, pool.waiting_since
-        news.last_used, news.workers = pool.last_used, pool.workers
-        member.backlog_since = pool.backlog_since
-        member.memory = {each.id: profile.worker_bytes for each in pool.workers}
+    def _apply_update(self, pool: _SimulatedPool) -> ModelState:
+        if pool.id not in self._states:
+            self._states[pool.id] = self._add_model(pool)
+        state, profile = self._states[pool.id], self._models[pool.id].profile
+        known = state.pool
+        known.queued, known.waiting_since = pool.queued, pool.waiting_since
+        known.last_used, known.workers = pool.last_used, pool.workers
+        state.backlog_since = pool.backlog_since
+        state.memory = {each.id: profile.worker_bytes for each in pool.workers}
         if pool.workers:
-            member.memory[pool.workers[0].id] += profile.weights_bytes
-        return member
+            state.memory[pool.workers[0].id] += profile.weights_bytes
+        return state
 
-    def _meet(self, pool: _PoolNews) -> Member:
+    def _add_model(self, pool: _SimulatedPool) -> ModelState:
         model = self._models[pool.id]
         profile = model.profile
-        news = ModelNews(
+        first = PoolUpdate(
             id=str(pool.id),
             name=model.name,
             version="",
@@ -221,8 +228,8 @@ class _Policy:
             queued=0,
             workers=[],
         )
-        return Member(
-            news,
+        return ModelState(
+            first,
             size=profile.worker_bytes + profile.weights_bytes // model.fewest_workers,
             peak=profile.worker_bytes + profile.weights_bytes + profile.loading_bytes,
             load_seconds=profile.wake_seconds,

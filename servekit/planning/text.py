@@ -32,6 +32,11 @@ def details(plan: FleetPlan) -> Iterator[str]:
         f"The lower bound for these targets is {counted(plan.lower_bound, 'machine')}. With no "
         f"targets it would be {plan.resource_bound}."
     )
+    if plan.calibration.value:
+        yield (
+            f"Under real load, the costs were {plan.calibration.describe('.2f')} times the "
+            "profiles'. The plan allows for the upper bound."
+        )
     if plan.price:
         own, alone = plan.monthly_cost(len(plan.machines)), plan.monthly_cost(plan.one_each)
         yield f"At {plan.price:g} a machine-hour, a month costs {own:,.0f}, against {alone:,.0f}."
@@ -83,7 +88,10 @@ def p99(milliseconds: float | None) -> str:
 
 
 def headroom(machine: PlannedMachine) -> str:
-    return "over 90" if machine.headroom > 0.9 * MOST_HEADROOM else f"{machine.headroom:.2f}"
+    if machine.headroom > 0.9 * MOST_HEADROOM:
+        return "over 90"
+    low, high = machine.headroom_low, machine.headroom_high
+    return f"{machine.headroom:.2f}" + (f" ({low:.2f} to {high:.2f})" if low and high else "")
 
 
 def memory(plan: FleetPlan, machine: PlannedMachine) -> str:

@@ -1,13 +1,13 @@
 """The planner's inputs: each model's measured costs and its traffic, and the kind of machine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
 from servekit.bench.load.plan import TIMEOUT_SECONDS
 from servekit.runtime.record import Priority
-from servekit.server.fleet.policy import ROOMY
+from servekit.supervisor.policy import ROOMY
 
 _BUSY_CORES = 0.1  # from this load on, an `auto` model's extra workers rarely end
 
@@ -32,6 +32,7 @@ class Profile(BaseModel, frozen=True):
     weights_bytes: int  # that all of a model's workers share
     loading_bytes: int  # that a worker needs only while it loads
     base_bytes: int  # the rest of the server
+    other_load: float = 0  # the share of the cores that other processes used meanwhile
 
     @property
     def cpu_seconds(self) -> float:
@@ -99,9 +100,16 @@ class Model:
         workers = max(self.fewest_workers, min(wanted, self.most_workers(machine)))
         return self.profile.weights_bytes + workers * self.profile.worker_bytes
 
+    def slowed(self, factor: float) -> "Model":
+        return replace(self, profile=self.profile.slowed(factor))
+
 
 Rates = dict[Model, float]  # one machine's requests a second, by model
 
 
 def scaled(rates: Rates, factor: float) -> Rates:
     return {model: factor * rate for model, rate in rates.items()}
+
+
+def slowed(rates: Rates, factor: float) -> Rates:
+    return {model.slowed(factor): rate for model, rate in rates.items()}

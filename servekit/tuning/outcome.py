@@ -41,4 +41,5 @@ class Outcome(BaseModel):
     queue_size: int | None = None
     settings: dict[str, Any] = {}  # the keys to set, when the verdict is "better"
     trials: list[Trial]
+    may_use_int8: bool = False  # a network runs on the CPU in a wider precision
     warnings: list[str] = []

@@ -35,7 +35,7 @@ def render(outcome: Outcome) -> str:
         tuning=text,
         settings=as_lines(outcome.settings),
         plots=[*drawn, _time(outcome)] if winner else drawn,
-        bottleneck=winner and bottleneck(winner.time_ms),
+        bottleneck=winner and bottleneck(winner.time_ms, outcome.may_use_int8),
     )
 
 

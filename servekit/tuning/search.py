@@ -20,6 +20,7 @@ _SAME_MEMORY = 1.1
 _SHORTLIST_SIZE, _ROUNDS = 5, 10
 _STANDARD_ERRORS = 1.5  # retesting drops a candidate this far below _EQUAL
 _MAX_BATCH_SECONDS = 2
+_FIRST_CANDIDATES = 4  # the two likeliest layouts, with and without batching
 
 
 @dataclass
@@ -29,6 +30,7 @@ class Search:
     current: Candidate
     seconds: float  # the search's share of the budget
     rng: random.Random
+    most_seconds: float = 0  # all but the least validation, for the first candidates
 
     def find_winner(self) -> Candidate | None:
         """Returns None if no candidate works. The first trial must be of the current settings."""
@@ -48,28 +50,30 @@ class Search:
         layouts = self.space.layouts
         pairs = [layouts[start : start + 2] for start in range(0, len(layouts), 2)]
         candidates = [Candidate.of(each, n) for pair in pairs for n in (1, size) for each in pair]
-        if len(self.runner.trials) == 1:  # batch 1 gets a trial, whatever the budget
-            self.runner.measure(next(each for each in candidates if each != self.current), 0)
-        self._screen(candidates, _LAYOUTS_END)
+        if len(self.runner.trials) == 1:  # batching is tried both ways, whatever the budget
+            is_batched = self.current.batch_size > 1
+            self.runner.measure(next(e for e in candidates if (e.batch_size > 1) != is_batched), 0)
+        self._screen(candidates, _LAYOUTS_END * self.seconds)
+        self._screen(candidates[:_FIRST_CANDIDATES], self.most_seconds)
         for each in sorted(candidates, key=lambda each: each.workers):
             if not self._screened():
-                self._screen([each], 1)
+                self._screen([each], self.seconds)
 
     def _climb(self) -> None:
         """Hill climbing: try the best candidate's neighbours, until none is left to try."""
         while ranked := list(self._screened()):
-            if not self._screen(self.space.neighbours(ranked[0]), _SCREENING_END):
+            if not self._screen(self.space.neighbours(ranked[0]), _SCREENING_END * self.seconds):
                 return
 
-    def _screen(self, wanted: Sequence[Candidate], share: float) -> bool:
+    def _screen(self, wanted: Sequence[Candidate], deadline: float) -> bool:
         """Try as many as fit in time, shuffled against drift. Returns whether any was tried."""
         chosen, end, count = [], self.runner.spent, len(self.runner.trials)
         for candidate in filter(self._is_worth_a_trial, wanted):
-            if end + self.runner.cost(candidate) <= share * self.seconds:
+            if end + self.runner.cost(candidate) <= deadline:
                 chosen.append(candidate)
                 end += self.runner.cost(candidate)
         for candidate in self.rng.sample(chosen, len(chosen)):
-            fits = self.runner.spent + self.runner.cost(candidate) <= share * self.seconds
+            fits = self.runner.spent + self.runner.cost(candidate) <= deadline
             if fits and self._is_worth_a_trial(candidate):
                 self.runner.measure(candidate, 0)
                 self.runner.keep([self.current, *self._shortlist()])

@@ -18,10 +18,9 @@ from servekit.bench.load.generator import INTERRUPTED, generate
 from servekit.bench.load.plan import MAX_ERROR_RATE, TIMEOUT_SECONDS, Load, Plan, Target
 from servekit.bench.load.replies import ReplyKind
 from servekit.common.errors import UserError
+from servekit.common.memory import available_mib, memory_mib
 from servekit.common.project import Project
 from servekit.runtime.types import Json
-from servekit.server.monitoring.memory import available_mib, memory_mib
-from servekit.server.monitoring.readiness import wait_until_ready
 from servekit.server.private import private_settings, remove_private, start_private
 from servekit.server.process import Server
 from servekit.tuning.space import Candidate
@@ -148,12 +147,11 @@ class ServerPool:
         settings.environment |= self.environment
         if archive.record is None:
             settings.environment["OMP_NUM_THREADS"] = str(candidate.threads)
-        server = start_private(project, [archive], settings)
-        state = server.state
-        address = {"urls": [state.inference_url], "management_url": state.management_url}
-        target = Target(model=archive.name, urls=[]).model_copy(update=address)
         try:
-            wait_until_ready(server, timeout)
+            server = start_private(project, [archive], settings, timeout)
+            state = server.state
+            address = {"urls": [state.inference_url], "management_url": state.management_url}
+            target = Target(model=archive.name, urls=[]).model_copy(update=address)
             live_settings = _check_settings(server, target, candidate)
             pids = _worker_pids(server, archive.name)
         except UserError as error:
@@ -195,7 +193,7 @@ def _check_settings(server: Server, target: Target, candidate: Candidate) -> Jso
 def _has_shared_engine(metadata: Json) -> bool:
     if "shared_engine" in metadata:
         return bool(metadata["shared_engine"])
-    # An archive from release 0.1 says so only at the end of each network's description.
+    # An archive of format 1 says so only at the end of each network's description.
     return any(text.endswith(", shared") for text in metadata["running"].values())
 
 

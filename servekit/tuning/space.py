@@ -21,6 +21,10 @@ class Layout(NamedTuple):
     threads: int
     shared_engine: bool = False
 
+    def __str__(self) -> str:
+        shared = ", shared engine" if self.shared_engine else ""
+        return f"{counted(self.workers, 'worker')} x {counted(self.threads, 'thread')}{shared}"
+
 
 class Candidate(BaseModel, frozen=True):
     workers: int
@@ -40,10 +44,8 @@ class Candidate(BaseModel, frozen=True):
 
     def __str__(self) -> str:
         """A saved search is named by a digest of this text, so rewording it breaks resuming."""
-        layout = f"{counted(self.workers, 'worker')} x {counted(self.threads, 'thread')}"
-        shared = ", shared engine" if self.shared_engine else ""
         delay = f", delay {self.delay_ms} ms" if self.batch_size > 1 else ""
-        return f"{layout}{shared}, batch {self.batch_size}{delay}"
+        return f"{self.layout}, batch {self.batch_size}{delay}"
 
 
 @dataclass(frozen=True)

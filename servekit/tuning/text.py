@@ -1,12 +1,12 @@
 """Describing trials and their outcome in words, for both the terminal and the report."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from servekit.bench.analysis.breakdown import bottleneck
 from servekit.bench.analysis.runs import Run
 from servekit.bench.report.text import bounds, number, summary_lines
 from servekit.tuning.outcome import Outcome, Validated
-from servekit.tuning.space import Candidate
+from servekit.tuning.space import Candidate, Space
 from servekit.tuning.state import Trial
 
 
@@ -41,7 +41,11 @@ def verdict(outcome: Outcome) -> str:
         rest = f"gives {ratio}" if ratio else f"works, and the current settings {_fault(outcome)}"
         return f"{outcome.winner} {rest}."
     if outcome.winner == outcome.current:
-        return f"No gain: the current settings ({outcome.current}) won. Nothing is changed."
+        tried = len({trial.candidate for trial in outcome.trials})
+        return (
+            f"No gain: the current settings ({outcome.current}) won, of {tried} tried. Nothing is "
+            "changed."
+        )
     if (gain.low or 0) > 1:
         reason = "was not shown to meet the target"
     elif (gain.high or 1) < 1:
@@ -49,6 +53,16 @@ def verdict(outcome: Outcome) -> str:
     else:
         reason = f"gives {ratio}, which can't be told from no gain"
     return f"No gain: the best candidate ({outcome.winner}) {reason}. Nothing is changed."
+
+
+def untried(space: Space, trials: Sequence[Trial]) -> str | None:
+    """Name the layouts, and the batch sizes next to the best one, that the budget left out."""
+    tried = {trial.candidate for trial in trials}
+    best = max(trials, key=lambda trial: trial.score).candidate
+    sizes = {each.batch_size for each in space.neighbours(best)} - {e.batch_size for e in tried}
+    layouts = [each for each in space.layouts if all(each != e.layout for e in tried)]
+    names = [*(f"batch {size}" for size in sorted(sizes)), *map(str, layouts)]
+    return f"Never tried: {'; '.join(names)}. Raise --budget to try them." if names else None
 
 
 def goal_line(proven: Validated) -> str | None:
@@ -70,7 +84,7 @@ def lines(outcome: Outcome) -> Iterator[str]:
         if line := goal_line(proven):
             yield f"  {'target':<11}{line}"
     if winner := outcome.proven.get("winner"):
-        yield bottleneck(winner.time_ms)
+        yield bottleneck(winner.time_ms, outcome.may_use_int8)
     if outcome.verdict == "no gain":
         yield f"For the current settings, the suggested jobQueueSize is {outcome.queue_size}."
 

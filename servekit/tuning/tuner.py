@@ -13,13 +13,14 @@ from servekit.bench.analysis.stats import paired_ratio
 from servekit.bench.load.payloads import choose_files, image_sizes
 from servekit.bench.load.replies import ReplyKind
 from servekit.bench.report import saving
+from servekit.bench.report.folder import REPORT_FILE, make_folder, set_aside
 from servekit.common.digests import digest
 from servekit.common.errors import UserError
 from servekit.common.files import replace_file
 from servekit.common.locks import locked
 from servekit.common.project import Project
 from servekit.server.config.settings import Settings
-from servekit.tuning import report
+from servekit.tuning import report, text
 from servekit.tuning.outcome import OUTCOME_FILE, Outcome, Validated
 from servekit.tuning.queue_size import queue_size
 from servekit.tuning.search import Search
@@ -52,7 +53,7 @@ class Tuner:
         work = self.project.state / "tune" / self.tuned.archive.name
         path = work / f"{self._resume_key()}.json"
         if out:
-            saving.make_folder(out)
+            make_folder(out)
         work.mkdir(parents=True, exist_ok=True)
         with (
             locked(work.parent / ".lock", _ALREADY_TUNING),  # two tuners would slow each other
@@ -70,7 +71,7 @@ class Tuner:
                     f"Interrupted. The same command resumes with the {len(state.trials)} trials "
                     "so far."
                 ) from None
-            folder = saving.make_folder(out, f"tune-{self.tuned.archive.name}")
+            folder = make_folder(out, f"tune-{self.tuned.archive.name}")
             outcome = self._conclude(validation, sides, folder)
             if busy > _BUSY_PERCENT:
                 outcome.warnings.append(
@@ -78,7 +79,7 @@ class Tuner:
                     "the winner. Tune again when the machine is idle."
                 )
             replace_file(folder / OUTCOME_FILE, outcome.model_dump_json(indent=2).encode())
-            replace_file(folder / saving.REPORT_FILE, report.render(outcome).encode())
+            replace_file(folder / REPORT_FILE, report.render(outcome).encode())
             path.unlink()
         return outcome, folder
 
@@ -92,7 +93,9 @@ class Tuner:
             raise OutOfBudget(runner.spent + 2 * reserve)
         share = _P99_SEARCH_SHARE if self.objective.p99_ms else _SEARCH_SHARE
         seconds = min(share * budget - _VALIDATION_EXTRA_SECONDS, budget - reserve)
-        search = Search(runner, self.tuned.space, current, seconds, random.Random(seed))
+        search = Search(
+            runner, self.tuned.space, current, seconds, random.Random(seed), budget - reserve
+        )
         while winner := search.find_winner():
             alone = winner == current or any(t.failure for t in runner.trials_of(current))
             runner.say(f"Validating {winner}" + ("" if alone else " against the current settings"))
@@ -114,10 +117,16 @@ class Tuner:
             winner=sides[0].candidate if sides else None,
             trials=list(self._runner.trials),
         )
-        saving.set_aside(folder, OUTCOME_FILE, saving.REPORT_FILE, *_ROLES)
+        if warning := text.untried(self.tuned.space, outcome.trials):
+            outcome.warnings.append(warning)
+        if (record := self.tuned.record) and not self.tuned.hardware.gpus:
+            outcome.may_use_int8 = any(
+                e.tuned.precision != "int8" for e in record.networks.values()
+            )
+        set_aside(folder, OUTCOME_FILE, REPORT_FILE, *_ROLES)
         for role, side in zip(_ROLES, sides, strict=False):
             result = validation.result(side)
-            saving.save(saving.make_folder(folder / role), result, side.runs)
+            saving.save(make_folder(folder / role), result, side.runs)
             outcome.proven[role] = Validated(
                 candidate=side.candidate,
                 load=side.load,

@@ -148,10 +148,14 @@ def _warnings(result: Result, whole_runs: int, warn_of_few_replies: bool) -> Ite
     yield from _throughput_warnings(result)
     if few := [target for target in result.targets if target.image_count < _MIN_IMAGES]:
         most = counted(max(target.image_count for target in few), "different image")
-        yield (
-            f"{listed([target.model for target in few])} got only {most}. Speed depends on the "
-            "images, so name a folder of your own with --images."
+        has_folders = all(target.images and target.images.is_dir() for target in few)
+        fix = (
+            f"put {_MIN_IMAGES} or more in the folder"
+            if has_folders
+            else "name a folder of your own with --images"
         )
+        names = listed([target.model for target in few])
+        yield f"{names} got only {most}. Speed depends on the images, so {fix}."
     if unchecked := [target.model for target in result.targets if target.reply == ANY_REPLY]:
         yield f"The replies of {listed(unchecked)} were not checked: any 2xx counted as valid."
 

@@ -47,13 +47,15 @@ class Breakdown:
         return {part: ms / self._requests for part, ms in self._ms.items() if ms}
 
 
-def bottleneck(mean_ms: dict[str, float]) -> str:
+def bottleneck(mean_ms: dict[str, float], may_use_int8: bool) -> str:
     """Name the slowest stage, with advice. The queue is left out, since it is only a symptom."""
     work = {part: ms for part, ms in mean_ms.items() if part != "queue"}
     if not work:
         return "The server reports no stages, so the bottleneck is not known."
     largest = max(work, key=work.__getitem__)
     (name, advice), share = _NAME_AND_ADVICE[largest], work[largest] / sum(work.values())
+    if largest == "model" and may_use_int8:
+        advice = f"give the network a `calibration` folder and `precision: int8`, or {advice}"
     return (
         f"{name} is the bottleneck: it takes {share:.0%} of a request's time outside the queue. "
         f"For more speed, {advice}."

@@ -24,7 +24,8 @@ from servekit.bench.in_locust.traffic import Traffic, now
 from servekit.bench.load.plan import Load, arrivals
 from servekit.bench.load.server_use import UseMeter
 from servekit.bench.report import text
-from servekit.bench.report.saving import make_folder, save
+from servekit.bench.report.folder import make_folder
+from servekit.bench.report.saving import save
 from servekit.common.errors import UserError
 from servekit.common.terminal import report_error, say
 

@@ -6,7 +6,7 @@ from servekit.bench.analysis.runs import ServerUse
 from servekit.bench.load.plan import Target
 from servekit.bench.load.targets import client_of
 from servekit.common.errors import UserError
-from servekit.server.monitoring.state import ServerStatus
+from servekit.front.reports import ServerStatus
 
 
 class UseMeter:
@@ -17,7 +17,7 @@ class UseMeter:
         self._before = self._status()
 
     def read(self) -> ServerUse | None:
-        """Returns None for a server that has no management API, or no front."""
+        """Returns None for a server that has no management API, or that servekit did not start."""
         if not (self._before and (after := self._status())):
             return None
         return ServerUse(after.cpu_seconds - self._before.cpu_seconds, after.used_bytes / 2**20)
@@ -25,5 +25,5 @@ class UseMeter:
     def _status(self) -> ServerStatus | None:
         if self._target.management_url:
             with suppress(UserError, ValueError):
-                return ServerStatus.model_validate_json(client_of(self._target).front_state())
+                return client_of(self._target).status()
         return None

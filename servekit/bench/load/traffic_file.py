@@ -11,7 +11,8 @@ from typing import NamedTuple
 from servekit.common.archive import NAME_PATTERN
 from servekit.common.errors import UserError
 from servekit.common.files import read_text
-from servekit.runtime.messages import quote, suggest
+from servekit.common.tables import rows_of
+from servekit.runtime.messages import closest, quote
 
 _COLUMNS = ("model", "rate", "p99_ms", "images")
 _REQUIRED = {"model", "rate"}
@@ -60,7 +61,7 @@ class _Table:
     def __init__(self, path: Path) -> None:
         self._folder, text = path.parent, read_text(path)
         for separator in _SEPARATORS:
-            rows = _rows(path, text, separator)
+            rows = [row for row in rows_of(text, separator) if not row.has_comment_mark]
             headers = [[_column(cell) for cell in cells] for _, cells in rows]
             at = next((n for n, names in enumerate(headers) if _REQUIRED.issubset(names)), None)
             if at is not None:
@@ -68,7 +69,7 @@ class _Table:
         else:
             raise UserError(f"{path} has no header. Start it with the line {','.join(_COLUMNS)}")
         self._columns = headers[at]
-        _check_header(f"{path}, line {rows[at][0]}", self._columns)
+        _check_header(f"{path}, line {rows[at].line}", self._columns)
         below = zip(rows[at + 1 :], headers[at + 1 :], strict=True)
         self.rows = [row for row, names in below if names != self._columns]
         # A spreadsheet that writes semicolons or decimal commas puts a point between thousands.
@@ -117,16 +118,6 @@ class _Table:
         return path
 
 
-def _rows(path: Path, text: str, separator: str) -> list[tuple[int, list[str]]]:
-    """The line and cells of each row that is neither empty nor a comment."""
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    try:
-        rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-    except csv.Error as error:
-        raise UserError(f"{path}, line {reader.line_num}: not a CSV file ({error}).") from None
-    return [(line, cells) for line, cells in rows if any(cells) and not cells[0].startswith("#")]
-
-
 def _column(cell: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", cell.lower()))
 
@@ -136,6 +127,5 @@ def _check_header(place: str, columns: Sequence[str]) -> None:
     for name in columns:
         if name in _COLUMNS and columns.count(name) > 1:
             raise UserError(f"{place}: there are two columns named {name}. Remove one.")
-        hint = suggest(name, set(_COLUMNS) - set(columns))
-        if name not in _COLUMNS and hint.startswith("Did you mean"):
-            raise UserError(f"{place}: there is no column {quote(name)}. {hint}")
+        if name not in _COLUMNS and (meant := closest(name, set(_COLUMNS) - set(columns))):
+            raise UserError(f"{place}: there is no column {quote(name)}. Did you mean {meant!r}?")

@@ -7,7 +7,7 @@ from pathlib import Path
 from servekit.bench.analysis.result import Goal, Result, Summary
 from servekit.bench.analysis.runs import Run
 from servekit.bench.load.plan import MAX_ERROR_RATE, counted
-from servekit.bench.report.saving import REPORT_FILE
+from servekit.bench.report.folder import REPORT_FILE
 from servekit.common.intervals import Interval
 from servekit.common.terminal import say, table, warn
 from servekit.runtime.messages import listed

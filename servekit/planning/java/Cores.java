@@ -1,4 +1,4 @@
-package servekit;
+package servekit.planning;
 
 import java.util.ArrayList;
 import java.util.List;

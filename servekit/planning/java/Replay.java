@@ -1,8 +1,9 @@
-package servekit;
+package servekit.planning;
 
 import java.util.Arrays;
 import java.util.PriorityQueue;
 import java.util.Random;
+import servekit.front.pools.Scheduler;
 
 /**
  * Estimates latencies for a model that is too quiet to get many requests in a simulation. It

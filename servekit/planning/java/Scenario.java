@@ -1,4 +1,4 @@
-package servekit;
+package servekit.planning;
 
 import java.util.List;
 import java.util.Random;
@@ -9,7 +9,7 @@ record Scenario(
         long seed,
         double warmUp,
         double seconds,
-        int maxTurns,
+        int maxPasses,
         double backlogSeconds, // the policy ignores a shorter backlog, so it is not asked
         boolean isRoomy, // every worker that may start fits in memory
         List<Spec> models) {

@@ -1,4 +1,4 @@
-package servekit;
+package servekit.planning;
 
 import java.util.ArrayDeque;
 import java.util.ArrayList;
@@ -6,10 +6,11 @@ import java.util.Deque;
 import java.util.List;
 import java.util.Random;
 import java.util.stream.DoubleStream;
+import servekit.front.pools.Scheduler;
 
 /** One model's queue and workers in a simulation. */
 final class SimulatedPool implements Scheduler.Model {
-    /** These fields and those of News are the ones in messages.py. */
+    /** These fields and those of Update are the ones in messages.py. */
     static final class Worker {
         String id;
         final int pid = -1;
@@ -20,7 +21,7 @@ final class SimulatedPool implements Scheduler.Model {
         double lastUsed;
     }
 
-    record News(
+    record Update(
             String id,
             int queued,
             Double waitingSince,
@@ -33,7 +34,7 @@ final class SimulatedPool implements Scheduler.Model {
     final DoubleStream.Builder latencies = DoubleStream.builder();
     double lastUsed;
     int mostWorkers = 1;
-    boolean hasNews = true;
+    boolean hasChanged = true;
     Double backlogSince; // as the supervisor would have seen at its ticks
 
     private final Simulation simulation;
@@ -64,7 +65,7 @@ final class SimulatedPool implements Scheduler.Model {
 
     void startWorker() {
         Worker worker = addWorker();
-        hasNews = true;
+        hasChanged = true;
         simulation.cores.start(spec.wakeSeconds(), 1, spec.kernelWeight(), () -> {
             worker.isLoaded = true;
             release(worker, true);
@@ -95,9 +96,9 @@ final class SimulatedPool implements Scheduler.Model {
                 && workers.stream().allMatch(each -> each.isBusy);
     }
 
-    News news() {
-        hasNews = false;
-        return new News(
+    Update update() {
+        hasChanged = false;
+        return new Update(
                 String.valueOf(index), queue.size(), queue.peek(), backlogSince, lastUsed, workers);
     }
 
@@ -139,7 +140,7 @@ final class SimulatedPool implements Scheduler.Model {
         }
         Worker worker = idleWorker();
         worker.isBusy = true;
-        hasNews = true;
+        hasChanged = true;
         Scheduler.Batch batch = simulation.scheduler.began(this);
         double seconds = spec.drawBatch(arrivals.length, random);
         simulation.cores.start(seconds, spec.parallelism(), spec.kernelWeight(), () -> {
@@ -180,7 +181,7 @@ final class SimulatedPool implements Scheduler.Model {
     }
 
     private void changed(boolean isUrgent) {
-        hasNews = true;
+        hasChanged = true;
         simulation.isUrgent |= isUrgent;
         simulation.scheduler.offer(this);
     }

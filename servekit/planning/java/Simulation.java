@@ -1,4 +1,4 @@
-package servekit;
+package servekit.planning;
 
 import com.google.gson.Gson;
 import com.google.gson.GsonBuilder;
@@ -14,6 +14,7 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Random;
+import servekit.front.pools.Scheduler;
 
 /**
  * Simulates one machine for each line of input. The front's own Scheduler picks the batches, and
@@ -24,12 +25,12 @@ final class Simulation {
     private static final BufferedReader INPUT =
             new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
     private static final double TICK_SECONDS = 0.1; // the supervisor's
-    // While no model is short of workers, a turn can only give some back, so most are skipped.
-    private static final double CALM_TURN_SECONDS = 5;
+    // While no model is short of workers, a scaling pass can only give some back, so most are skipped.
+    private static final double CALM_PASS_SECONDS = 5;
     private static final double SHORTEST_SECONDS = 20;
     private static final int ENOUGH_SAMPLES = 500;
 
-    private record News(double now, boolean hasFreeCore, List<SimulatedPool.News> models) {}
+    private record StateUpdate(double now, boolean hasFreeCore, List<SimulatedPool.Update> models) {}
 
     private record Decisions(List<Integer> start, List<String> retire, List<Integer> evicted) {}
 
@@ -51,9 +52,9 @@ final class Simulation {
     private final double[] summedRates;
     private final double leastWeight;
     private double alarm = Double.POSITIVE_INFINITY;
-    private double lastTurn;
+    private double lastPass;
     private int busyFrontThreads;
-    private int turns;
+    private int passes;
     private int evictions;
     private double idleAtEvictions;
     private double coreSeconds;
@@ -97,10 +98,10 @@ final class Simulation {
                 arrival += random.nextExponential() / rate;
             } else {
                 tick += TICK_SECONDS;
-                isUrgent |= needsTurn();
+                isUrgent |= needsPass();
             }
             if (isUrgent) {
-                takeTurn();
+                runPass();
             }
         }
         double measured = now - scenario.warmUp();
@@ -111,7 +112,7 @@ final class Simulation {
     private boolean isOver() {
         double measured = now - scenario.warmUp();
         return measured > scenario.seconds()
-                || turns > scenario.maxTurns() && measured > SHORTEST_SECONDS;
+                || passes > scenario.maxPasses() && measured > SHORTEST_SECONDS;
     }
 
     private void advanceTo(double time) {
@@ -146,7 +147,7 @@ final class Simulation {
     }
 
     /** Notes the backlogs, and says whether the policy may have anything to decide at this tick. */
-    private boolean needsTurn() {
+    private boolean needsPass() {
         boolean isNeeded = false;
         boolean hasSpareWorkers = !scenario.isRoomy();
         for (SimulatedPool pool : pools) {
@@ -159,32 +160,32 @@ final class Simulation {
             } else if (pool.backlogSince == null) {
                 pool.backlogSince = now;
             } else if (now - pool.backlogSince >= scenario.backlogSeconds()) {
-                isNeeded = pool.hasNews = true;
+                isNeeded = pool.hasChanged = true;
             }
         }
-        return isNeeded || hasSpareWorkers && now - lastTurn > CALM_TURN_SECONDS;
+        return isNeeded || hasSpareWorkers && now - lastPass > CALM_PASS_SECONDS;
     }
 
-    private void takeTurn() throws IOException {
-        List<SimulatedPool.News> news = new ArrayList<>();
+    private void runPass() throws IOException {
+        List<SimulatedPool.Update> updates = new ArrayList<>();
         for (SimulatedPool pool : pools) {
             // With memory to spare, the policy has nothing to decide for the other models.
             boolean isRestless = pool.workers.size() > pool.spec.workers() || !pool.hasIdleWorker();
-            if (scenario.isRoomy() ? isRestless : pool.hasNews) {
-                news.add(pool.news());
+            if (scenario.isRoomy() ? isRestless : pool.hasChanged) {
+                updates.add(pool.update());
             }
             if (pool.backlogSince != null && now - pool.backlogSince >= scenario.backlogSeconds()) {
                 pool.backlogSince = null;
-                pool.hasNews = true;
+                pool.hasChanged = true;
             }
         }
         isUrgent = false;
-        lastTurn = now;
-        if (news.isEmpty()) {
+        lastPass = now;
+        if (updates.isEmpty()) {
             return;
         }
-        turns++;
-        System.out.println("news " + JSON.toJson(new News(now, scheduler.hasFreeCore(), news)));
+        passes++;
+        System.out.println("update " + JSON.toJson(new StateUpdate(now, scheduler.hasFreeCore(), updates)));
         Decisions decisions = JSON.fromJson(INPUT.readLine(), Decisions.class);
         for (int index : now >= scenario.warmUp() ? decisions.evicted : List.<Integer>of()) {
             evictions++;

@@ -27,17 +27,20 @@ def raw_count(folder):
     return len((folder.root / "plain/samples.jsonl").read_text().splitlines())
 
 
-def test_a_mix_on_torchserve_with_the_management_api_apart(zoo, server):
+def test_a_mix_on_torchserve_with_the_management_api_apart(real):
     mix = ("--models", "resnet18=2,ocr,moderator", "-u", 5, "-t", "6s")
-    output = headless(zoo, server.state.inference_url, *mix)
+    output = headless(real, real.server.state.inference_url, *mix)
     assert '{"ClassifierUser": 2, "ManagementUser": 1, "OcrUser": 1, "OtherModelUser": 1}' in output
-    result = saved(zoo)
+    result = saved(real)
     assert result["intervals"] == "within-run"
     assert result["summary"]["errors"] == 0
     assert all(each["requests"] for each in result["models"].values())
     assert result["summary"]["requests"] == sum(m["requests"] for m in result["models"].values())
     assert set(result["management"]) == {"list (management)", "describe (management)"}
-    assert result["settings"]["resnet18"]["batchSize"] == server.model("resnet18").record.batch_size
+    assert (
+        result["settings"]["resnet18"]["batchSize"]
+        == real.server.model("resnet18").record.batch_size
+    )
 
 
 def test_workers_are_scaled_when_asked_and_then_restored(zoo, server):

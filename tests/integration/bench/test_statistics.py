@@ -21,6 +21,8 @@ from servekit.bench.load.plan import Load, Target
 from servekit.bench.load.rate_search import find_rate
 from tests.unit.bench.test_analysis import steady_run
 
+pytestmark = pytest.mark.slow
+
 SERVICE_RATE, RATE, WARM_UP = 100, 50, 2
 
 

@@ -2,9 +2,10 @@
 
 import json
 import subprocess
+import sys
 import time
-from collections import Counter
 from contextlib import ExitStack, suppress
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import httpx
@@ -16,15 +17,19 @@ from loadtests.copies import copy_as
 from servekit.bench.load.traffic_file import read_traffic
 from servekit.cli import planning
 from servekit.common.archive import Archive
-from servekit.planning import profiler
+from servekit.common.errors import UserError
+from servekit.planning import calibration, profiler
+from servekit.planning.other_load import OtherLoad
 from servekit.planning.overlays import router_config
 from servekit.planning.profiles import graph_key
 from servekit.planning.result import FleetPlan
+from servekit.runtime.cores import available_cores
 from tests.foreign import foreign
 from tests.in_process import QuickFolder
 from tests.support import free_port, is_listening, plain, processes_in, program, started, wait_for
 
-pytestmark = pytest.mark.xdist_group("plan")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("plan")]
+QUICK = ("--calibrate", 0, "--other-load", 100)  # other tests run beside these
 
 # Each request holds the one worker for as long as a file says, so a machine can answer 20 a second.
 NAPPER = """
@@ -51,7 +56,7 @@ def planned(tmp_path_factory, zoo):
     folder.write("red/a.png", plain("red"))
     folder.write("traffic.csv", "model,rate,p99_ms\nnap,20,900\na.b,2,900\na-b,0,\nA-b,1,0.001\n")
     with patch.object(profiler, "RUN_SECONDS", 1):
-        arguments = ("--images", "red", "--memory", "1G", "--price", 0.1, "--spare", 1)
+        arguments = ("--images", "red", "--memory", "1G", "--price", 0.1, "--spare", 1, *QUICK)
         folder.done = folder.call("plan", "traffic.csv", *arguments, "--out", "out", expect=1)
     return folder
 
@@ -70,7 +75,9 @@ def test_the_answer_splits_a_hot_model_and_names_an_impossible_target(planned):
 
 def test_copies_of_a_graph_are_profiled_once_and_a_second_plan_profiles_nothing(planned, zoo):
     assert planned.done.stdout.count("Profiling") == 2
-    again = planned.call("plan", "--images", "red", "--cores", 64, "--out", "more", expect=1)
+    again = planned.call(
+        "plan", "--images", "red", "--cores", 64, "--out", "more", *QUICK, expect=1
+    )
     assert "Profiling" not in again.stdout
     assert "by extrapolation" in again.stdout
     assert "Run it on the kind" in planned.call("plan", "--cores", 999, "--prove", expect=1).stderr
@@ -83,7 +90,7 @@ def test_a_proof_that_misses_corrects_the_plan(planned, monkeypatch):
     monkeypatch.setattr(planning, "WARM_UP_SECONDS", 0.2)
     planned.write("one.csv", "model,rate,p99_ms,images\nnap,10,900,red\n")
     planned.write("seconds", "0.15")  # three times what was profiled
-    done = planned.call("plan", "one.csv", "--prove", "--duration", 5, "--out", "proved")
+    done = planned.call("plan", "one.csv", "--prove", "--duration", 5, "--out", "proved", *QUICK)
     assert "MISSED the target of nap" in done.stdout
     plan = saved(planned, "proved")
     first, *_, last = plan.proofs
@@ -91,6 +98,31 @@ def test_a_proof_that_misses_corrects_the_plan(planned, monkeypatch):
     assert first.models["nap"].predicted_p99_ms < 900
     assert len(plan.machines) > 1
     assert (planned.root / "proved" / last.folder / "report.html").exists()
+
+
+def test_a_calibration_gives_the_headroom_an_interval(planned, monkeypatch):
+    monkeypatch.setattr(planning, "WARM_UP_SECONDS", 0.2)
+    monkeypatch.setattr(calibration, "_LOADS", (0.5,))
+    monkeypatch.setattr(profiler, "RUN_SECONDS", 1)
+    planned.write("quick/a.png", plain("blue"))
+    planned.write("quick.csv", "model,rate,p99_ms,images\nnap,10,400,quick\n")
+    for seconds, length in ((0.008, 0), (0.013, 12)):
+        planned.write("seconds", str(seconds))
+        planned.call("plan", "quick.csv", *QUICK, "--calibrate", length, "--out", f"in-{length}")
+    (before,), (after,) = (saved(planned, each).machines for each in ("in-0", "in-12"))
+    assert before.headroom_low is None
+    assert after.headroom_low <= after.headroom <= after.headroom_high
+    assert saved(planned, "in-12").calibration.value is not None
+
+
+def test_a_measurement_beside_other_work_is_repeated_and_then_refused():
+    said, server = [], SimpleNamespace(process_ids=list)
+    with (
+        started([sys.executable, "-c", "while True: pass"]),
+        pytest.raises(UserError, match="--other-load"),
+    ):
+        OtherLoad(0.05 / available_cores(), said.append).measure(server, lambda: time.sleep(0.5))
+    assert len(said) == 2
 
 
 def test_the_report_opens_offline_with_the_answer_first(planned, browser):
@@ -144,7 +176,8 @@ def test_the_overlays_routes_reach_two_real_servers_through_nginx(planned, tmp_p
         assert all(http.post("/predictions/nap", content="x").is_success for _ in range(20))
         counted = 'servekit_request_seconds_count{model_name="nap"'
         lines = [line for each in servers for line in each.client.metrics().splitlines()]
-        assert Counter(float(n.split()[-1]) for n in lines if n.startswith(counted)) == {10: 2}
+        counts = [float(each.split()[-1]) for each in lines if each.startswith(counted)]
+        assert list(filter(None, counts)) == [10, 10]
 
 
 @pytest.fixture

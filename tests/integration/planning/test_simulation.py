@@ -2,15 +2,19 @@
 
 import math
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from servekit.common.errors import UserError
+from servekit.common.intervals import Interval
+from servekit.planning import search
+from servekit.planning.calibration import calibrate
 from servekit.planning.emptying import empty_lightest
 from servekit.planning.planner import Planner
 from servekit.planning.simulation import simulating
-from servekit.planning.workload import Model
+from servekit.planning.workload import Model, slowed
 from tests.profiles import MACHINE, MIB, profile
 
 EXPONENTIAL = tuple(-np.log((np.arange(2000) + 0.5) / 2000))
@@ -114,3 +118,25 @@ def test_a_machine_is_emptied_only_if_the_others_have_room(simulator):
 def test_a_model_that_fits_on_no_machine_is_named(simulator):
     with pytest.raises(UserError, match=r"huge needs 4,015 MiB.*Raise --memory"):
         plan(simulator, [Model("huge", 1, None, profile(10, worker_bytes=4000 * MIB))])
+
+
+@pytest.mark.parametrize("factor", [0.7, 1.1])
+def test_a_calibration_recovers_the_real_costs(simulator, factor):
+    def measure(rates):
+        (seconds,) = simulator.run(slowed(rates, factor), with_generator=True).p99.values()
+        p99 = Interval(value=1000 * seconds, low=800 * seconds, high=1250 * seconds)
+        own = SimpleNamespace(p99_ms=p99, requests=1000, errors=0)
+        return SimpleNamespace(models={"m": own}, summary=own, runs=[])
+
+    model = Model("m", 100, 200, profile(10, costs=EXPONENTIAL), is_auto=False)
+    costs = calibrate({model: 50}, simulator, measure)
+    assert costs.low < costs.value == pytest.approx(factor, rel=0.03)
+    planned, _ = Planner(MACHINE.budget, MACHINE.cores, 1.2).plan([model], simulator, costs)
+    assert all(1.2 <= e.headroom_low < e.headroom < e.headroom_high for e in planned.machines)
+
+
+def test_a_plan_never_needs_more_machines_than_one_for_each_model(simulator, monkeypatch):
+    models = [Model(f"m{number}", 60, 500, profile(10)) for number in range(3)]
+    monkeypatch.setattr(search, "empty_lightest", lambda machines, _: 10 * machines)
+    planned = plan(simulator, models)
+    assert len(planned.machines) == planned.one_each == 3

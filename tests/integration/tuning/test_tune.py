@@ -16,6 +16,8 @@ from servekit.tuning.state import SearchState
 from servekit.tuning.tuned_model import TunedModel
 from tests.support import colour_network, free_port, plain, processes_in, save_pt2, wait_for
 
+pytestmark = pytest.mark.slow
+
 # A batch costs the same whatever its size, and a large one ends the worker.
 BATCHY_HANDLER = """
 import os

@@ -15,6 +15,8 @@ from tests.unit.tuning.test_search import (
     search,
 )
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("cores", [2, 16])
 def test_the_pick_is_near_the_grids_best_in_a_quarter_of_its_time(cores):

@@ -41,4 +41,4 @@ def test_an_empty_object_does_not_make_a_model_a_classifier():
     ("declared", "kind"), [("ocr", "ocr"), (None, "classifier"), ("from a newer release", "json")]
 )
 def test_the_task_that_an_archive_declares_overrides_the_look_of_its_reply(declared, kind):
-    assert kind_of(b'{"predictions": []}', SimpleNamespace(task=declared)) == kind
+    assert kind_of(b'{"predictions": []}', SimpleNamespace(task=declared, options={})) == kind

@@ -8,6 +8,7 @@ import pytest
 from servekit.tuning.search import Search
 from servekit.tuning.space import Candidate, Layout, Space
 from servekit.tuning.state import Trial
+from servekit.tuning.text import untried
 
 POOR = Candidate.of(Layout(1, 1), 1)
 START_SECONDS, RUN_SECONDS, SEARCH_SECONDS = 9, 5, 365  # as with the default budget
@@ -121,3 +122,17 @@ def test_a_resumed_search_repeats_no_trial(kept):
     assert search(runner)
     assert runner.trials[: len(before)] == before
     assert len({(trial.candidate, trial.round) for trial in runner.trials}) == len(runner.trials)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_small_budget_goes_to_the_likeliest_candidates_and_the_rest_are_named(seed):
+    runner, space = (
+        SimulatedRunner(lambda e: 50 * e.batch_size, random.Random(0)),
+        Space.for_machine(2),
+    )
+    runner.measure(POOR, 0)
+    winner = Search(runner, space, POOR, 30, random.Random(seed), most_seconds=75).find_winner()
+    tried = {(each.candidate.workers, each.candidate.batch_size) for each in runner.trials}
+    assert tried == {(1, 1), (1, 8), (2, 1), (2, 8)}
+    assert (winner.batch_size, runner.spent <= 75) == (8, True)
+    assert "batch 4; batch 16; 3 workers x 1 thread; 4 workers" in untried(space, runner.trials)
