@@ -24,8 +24,8 @@ from servekit.common.loaded_archive import LoadedArchive
 from servekit.common.project import Project
 from servekit.common.terminal import say, warn
 from servekit.runtime.cores import available_cores
-from servekit.tasks.datasets.boxes import read_boxes
-from servekit.tasks.detector.scoring import MeanAveragePrecision
+from servekit.tasks.detector.datasets import read_boxes
+from servekit.tasks.detector.scoring import Box, MeanAveragePrecision, detections_in, matched_share
 from servekit.tasks.registry import task_of
 
 
@@ -37,6 +37,11 @@ def library_result(pipeline: Any, data: bytes) -> Any:
         each | {"box": list(each["box"].values())} for each in pipeline(image, threshold=0.001)
     ]
     return {"width": image.width, "height": image.height, "detections": found}
+
+
+def has_match(box: Box, others: list[Box]) -> bool:
+    alike = [each for each in others if abs(each.score - box.score) <= 0.05]
+    return matched_share([box], alike)[0] > 0
 
 
 def main(name: str, repository: str, folder: Path) -> None:
@@ -64,6 +69,9 @@ def main(name: str, repository: str, folder: Path) -> None:
         cosines = [task.agreement(results[0][file], results[1][file]) for file in files]
         say(f"cosine with the library's: mean {np.mean(cosines):.4f}, least {min(cosines):.4f}")
         return
+    pairs = [[detections_in(side[file]) for side in results] for file in files]
+    matches = [has_match(box, own) for own, theirs in pairs for box in theirs if box.score >= 0.5]
+    say(f"of the library's {len(matches)} boxes over 0.5, {sum(matches)} have a match")
     truths = read_boxes(folder, list(pipeline.model.config.id2label.values()), warn)
     ours, library = (MeanAveragePrecision(truths, each) for each in results)
     say(f"mAP {ours.value:.4f}, and the library's {library.value:.4f}")

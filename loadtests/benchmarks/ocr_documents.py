@@ -32,7 +32,7 @@ from servekit.common.archive import Archive
 from servekit.common.loaded_archive import LoadedArchive
 from servekit.common.project import Project
 from servekit.server.private import private_server
-from servekit.tasks.datasets.transcripts import read_transcripts
+from servekit.tasks.ocr.transcripts import read_transcripts
 from servekit.tasks.ocr.word_f1 import count_words, word_f1
 
 PAGES, ROUNDS = 20, 3

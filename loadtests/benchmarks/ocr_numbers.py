@@ -14,7 +14,7 @@ import numpy as np
 from loadtests.benchmarks.ocr_readers import encode, load_rapidocr, read_with_servekit
 from servekit.common.loaded_archive import LoadedArchive
 from servekit.common.project import Project
-from servekit.packaging.export.ocr.number_pages import FONTS, Reading, number_pages, readings_in
+from servekit.tasks.ocr.export.number_pages import FONTS, Reading, number_pages, readings_in
 
 
 def rapidocr_readings(result: Any) -> list[Reading]:

@@ -24,7 +24,7 @@ from servekit.common.loaded_archive import LoadedArchive
 from servekit.common.project import Project
 from servekit.common.samples import sample
 from servekit.runtime.types import NDArray
-from servekit.tasks.datasets.transcripts import read_transcripts
+from servekit.tasks.ocr.transcripts import read_transcripts
 from servekit.tasks.ocr.word_f1 import WordCounts, count_words, word_f1
 
 Reader = Callable[[bytes], str]

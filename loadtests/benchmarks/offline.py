@@ -26,7 +26,7 @@ from servekit.bench.load.plan import TIMEOUT_SECONDS, Load, Plan
 from servekit.bench.report.text import bounds, number
 from servekit.common.input_files import image_files
 from servekit.common.intervals import Interval
-from servekit.server.monitoring.memory import memory_mib
+from servekit.common.memory import memory_mib
 from servekit.server.private import free_ports
 
 SERVEKIT = [sys.executable, "-m", "servekit"]

@@ -2,35 +2,41 @@
 
     python -m loadtests.benchmarks.plan_accuracy PHOTOS BANNERS [MIX...]
 
-Run this in a project with resnet18, resnet50 and ocr built. Rates and targets are multiples of each
-model's profiled time, so the mixes load any machine alike.
+Run this in a project with resnet18, resnet50, ocr and a pipeline named cascade built. Rates and
+targets are multiples of each model's profiled time, so the mixes load any machine alike.
 """
 
 import math
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from loadtests.copies import copy_as
 from servekit.bench.analysis.runs import Run
 from servekit.bench.analysis.stats import quantile_of
+from servekit.bench.commands import Benchmark
 from servekit.bench.load.generator import generate
-from servekit.bench.load.plan import Load, Plan, Target
+from servekit.bench.load.plan import WARM_UP_SECONDS, Load, Plan, Target
 from servekit.bench.load.targets import prepare_mix
 from servekit.bench.load.traffic_file import Demand
 from servekit.common.archive import Archive
 from servekit.common.project import Project
-from servekit.common.terminal import say
+from servekit.common.terminal import counter, say
+from servekit.planning.calibration import calibrate
+from servekit.planning.other_load import USUAL_LIMIT, OtherLoad
 from servekit.planning.profiles import Profiles, target_on
+from servekit.planning.proof import Prover
 from servekit.planning.simulation import simulating
-from servekit.planning.workload import Machine, Model
+from servekit.planning.workload import Machine, Model, slowed
 from servekit.runtime.cores import available_cores
 from servekit.runtime.record import Priority
-from servekit.server.fleet.budget import Budget
 from servekit.server.private import private_server
+from servekit.supervisor.budget import Budget
 
-SECONDS, WARM_UP = 45, 4
+SECONDS, WARM_UP, CALIBRATION = 30, 4, 30
 STEP = 1.2  # the planner's default growth, so the first load is one that it calls safe
 
 
@@ -45,15 +51,15 @@ class Group(NamedTuple):
 
 
 MIXES = {
-    "one, tight": ("3G", [Group("resnet18", 0.4, 6)]),
-    "two sizes, loose": ("3G", [Group("resnet18", 0.3, 30), Group("resnet50", 0.3, 20)]),
-    "tight and loose": ("3G", [Group("resnet18", 0.2, 8), Group("resnet50", 0.3, 40)]),
-    "priorities": (
+    "one, loose": ("3G", [Group("resnet18", 0.4, 15)]),
+    "two sizes, tight": ("3G", [Group("resnet18", 0.25, 10), Group("resnet50", 0.2, 7)]),
+    "a pipeline": ("3G", [Group("cascade", 0.3, 15), Group("resnet18", 0.2, 20)]),
+    "low priority": (
         "3G",
-        [Group("resnet18", 0.2, 6, priority="high"), Group("resnet50", 0.3, 20, priority="low")],
+        [Group("resnet50", 0.2, 8), Group("resnet18", 0.3, 40, priority="low")],
     ),
-    "beside OCR": ("3G", [Group("resnet18", 0.25, 15), Group("ocr", 0.25, 20)]),
-    "a tail that sleeps": ("900M", [Group("resnet18", 0.2, 20), Group("resnet18", 0.02, 5, 30)]),
+    "beside OCR": ("3G", [Group("resnet18", 0.35, 25), Group("ocr", 0.15, 25)]),
+    "a tail that sleeps": ("800M", [Group("resnet18", 0.3, 30), Group("resnet18", 0.02, 6, 24)]),
 }
 
 
@@ -77,7 +83,8 @@ def worst_ratio(run: Run, groups: Sequence[Sequence[Model]]) -> float:
 
 def measure(project: Project, mix: str, images: dict[str, Path]) -> str:
     (memory, groups), cores = MIXES[mix], available_cores()
-    profiles, budget = Profiles(project, say), Budget.of(memory)
+    other_load, budget = OtherLoad(USUAL_LIMIT, say), Budget.of(memory)
+    profiles = Profiles(project, other_load)
     archives, demands, grouped = [], [], list[list[Model]]()
     for group in groups:
         source, folder = Archive.read(project.archive_path(group.source)), images[group.source]
@@ -96,7 +103,21 @@ def measure(project: Project, mix: str, images: dict[str, Path]) -> str:
     rates = {model: model.rate for models in grouped for model in models}
     machine = Machine(cores, budget.size, max(each.profile.base_bytes for each in rates))
     with simulating(machine) as simulator:
-        predicted, worsts = simulator.headroom(rates, with_generator=True), list[float]()
+        by_name = {each.name: each for each in archives}
+        prover = Prover(project, by_name, {e.model: e for e in demands}, simulator, other_load)
+        out, progress = (
+            project.state / "plan-accuracy/calibration",
+            partial(counter, description="Runs"),
+        )
+        short = Benchmark(1, CALIBRATION, WARM_UP_SECONDS, 120, None, 1, None, out, progress)
+        costs, worsts = (
+            calibrate(rates, simulator, lambda e: prover.measure(e, short)),
+            list[float](),
+        )
+        plain, predicted, low, high = (
+            simulator.headroom(slowed(rates, factor or 1), with_generator=True)
+            for factor in (1, costs.value, costs.high, costs.low)
+        )
     with private_server(project, archives, budget) as server:
         located = target_on(server, demands[0].model)
         targets = prepare_mix(located, demands, None, server.client.timeout, server=server)
@@ -106,9 +127,10 @@ def measure(project: Project, mix: str, images: dict[str, Path]) -> str:
             say(f"  at {factor:.2f} of the rates, worst p99 is {worsts[-1]:.2f} of its target")
             return worsts[-1]
 
-        measured = measured_headroom(worst_at, predicted / STEP)
+        measured = measured_headroom(worst_at, low / STEP)
     return (
-        f"{mix}: headroom {predicted:.2f} predicted and {measured:.2f} measured "
+        f"{mix}: headroom {predicted:.2f} ({low:.2f} to {high:.2f}; {plain:.2f} uncalibrated) "
+        f"predicted and {measured:.2f} measured "
         f"({predicted / measured - 1:+.0%}); at the safe load, p99 is {worsts[0]:.0%} of its target"
     )
 
@@ -125,4 +147,4 @@ if __name__ == "__main__":
         sys.exit(f"{__doc__}\nThe mixes are: {'; '.join(MIXES)}")
     photos, banners = map(Path, sys.argv[1:3])
     for chosen in sys.argv[3:] or MIXES:
-        say(measure(Project(), chosen, {"resnet18": photos, "resnet50": photos, "ocr": banners}))
+        say(measure(Project(), chosen, defaultdict(lambda: photos, ocr=banners)))

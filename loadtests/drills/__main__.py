@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from loadtests.drills import chaos
+from loadtests.drills.budget import large_requests
 from loadtests.drills.canaries import canaries
 from loadtests.drills.faults import jvm_killed, roll_outs, worker_killed
 from loadtests.drills.report import DrillReport
@@ -33,9 +34,10 @@ DRILLS: dict[str, Callable[[DrillServer, float], DrillReport]] = {
     "soak": lambda server, capacity: soak(server, 0.7 * capacity, count=20_000),
     "mixed": lambda server, _: chaos.mixed(server, 20_000, chaos.Pace()),
     "fleet": lambda server, _: chaos.fleet(server, 5_000, chaos.Pace()),
+    "budget": lambda server, _: large_requests(server, chaos.copies_on(server), rate=5),
 }
 _MAX_IMAGES = 100
-_FLEET_MODELS, _FLEET_MEMORY = 24, "1G"
+_FLEETS = {"fleet": (24, "1G"), "budget": (6, "700M")}  # copies of the model, and --memory
 
 
 def drills(
@@ -47,7 +49,7 @@ def drills(
 ) -> None:
     """Run drills, each on a private server.
 
-    They are roll-outs, canaries, worker, jvm, overload, uploads, soak, mixed and fleet.
+    They are roll-outs, canaries, worker, jvm, overload, uploads, soak, mixed, fleet and budget.
     """
     for name in set(names or []) - DRILLS.keys():
         raise typer.BadParameter(f"There is no drill {name!r}. {suggest(name, DRILLS)}")
@@ -60,9 +62,10 @@ def drills(
         with ExitStack() as stack:
             root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="servekit-drill-")))
             more = []
-            if name == "fleet":
-                copies = chaos.write_fleet(archive, root, _FLEET_MODELS)
-                more = [f"--memory={_FLEET_MEMORY}", *map(str, copies)]
+            if name in _FLEETS:
+                count, memory = _FLEETS[name]
+                copies = chaos.write_fleet(archive, root, count)
+                more = [f"--memory={memory}", *map(str, copies)]
             server = stack.enter_context(DrillServer(project, archive, files, root, flags + more))
             capacity = server.measure_capacity(16 * available_cores(), seconds=8, warm_up=2)
             say(f"{name} (capacity {capacity:.1f} requests/s)")

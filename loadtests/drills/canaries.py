@@ -13,26 +13,26 @@ _FAILING = """
 import random
 from servekit.runtime.errors import HandlerError
 from servekit.runtime.pipeline import Pipeline
-_run = Pipeline.run
+_run = Pipeline.run_in_turns
 def _failing(self, requests, clock):
-    replies = _run(self, requests, clock)
-    return [
+    *_, replies = _run(self, requests, clock)
+    yield [
         request.encoder.encode_error(HandlerError("The drill's fault."))
         if "top_k" in request.options and random.random() < 0.05 else reply
         for request, reply in zip(requests, replies)
     ]
-Pipeline.run = _failing
+Pipeline.run_in_turns = _failing
 """
 _SLOW = """
 import time
 from servekit.runtime.pipeline import Pipeline
-_run = Pipeline.run
+_run = Pipeline.run_in_turns
 def _slow(self, requests, clock):
     began = time.monotonic()
-    replies = _run(self, requests, clock)
+    *_, replies = _run(self, requests, clock)
     time.sleep(time.monotonic() - began)
-    return replies
-Pipeline.run = _slow
+    yield replies
+Pipeline.run_in_turns = _slow
 """
 # Each version's added code, and the words of the right verdict.
 VERSIONS = {
@@ -49,7 +49,7 @@ def canaries(server: DrillServer, users: int, percent: float) -> DrillReport:
         before, began = client.describe(name)["modelVersion"], time.monotonic()
         samples = list[Sample]()
         with ThreadPoolExecutor(1) as pool:
-            deploy = pool.submit(server.run_command, "deploy", archive, f"--canary={percent}")
+            deploy = pool.submit(server.project.run, "deploy", archive, f"--canary={percent}")
             while not deploy.done():
                 samples += closed_loop(f"{server.url}?top_k=2", users, server.endless_requests(), 1)
         result = deploy.result()

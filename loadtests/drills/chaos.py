@@ -22,7 +22,6 @@ from loadtests.drills.report import DrillReport
 from loadtests.drills.server import DrillServer
 from servekit.common.archive import Archive
 from servekit.server.config.tls import client_context
-from servekit.server.monitoring.state import read_status
 
 GOOD, LEFT = "good", "left before the reply"
 _EXTRA_REPLY = "a reply too many"
@@ -51,14 +50,18 @@ def write_fleet(archive: Path, root: Path, count: int) -> list[Path]:
     return [copy_as(original, f"copy{number}", root / "copies") for number in range(count)]
 
 
+def copies_on(server: DrillServer) -> list[str]:
+    return [name for name in server.torchserve.state.models if name != server.archive.name]
+
+
 def fleet(server: DrillServer, count: int, pace: Pace) -> DrillReport:
     """The server must hold the models of `write_fleet`, in too little memory for all of them."""
-    names = [name for name in server.torchserve.state.models if name != server.archive.name]
+    names = copies_on(server)
     changed = server.project.root / "changed"
     archives = [copy_as(server.archive, name, changed, priority="high") for name in names[:2]]
     archives += [server.torchserve.model(name).path for name in names[:2]]
     report = _run(server, [requests_for(n, server.requests) for n in names], archives, count, pace)
-    wakes = sum(each.wakes for each in read_status(server.torchserve.client).models)
+    wakes = sum(each.wakes for each in server.torchserve.client.status().models)
     report.note(f"{len(names)} models woke {wakes:,} times")
     report.require(wakes > 0, "no model woke, so the budget was too large")
     return report
@@ -74,7 +77,7 @@ def _run(
     report, done, rng = DrillReport(), Event(), random.Random(0)
 
     def kill(_: int) -> bool:
-        models = read_status(server.torchserve.client).models
+        models = server.torchserve.client.status().models
         workers = [worker for model in models for worker in model.workers if worker.pid > 0]
         with suppress(psutil.NoSuchProcess, IndexError):
             psutil.Process(rng.choice([w for w in workers if w.is_busy] or workers).pid).kill()
@@ -82,7 +85,7 @@ def _run(
         return False
 
     def deploy(number: int) -> bool:
-        result = server.run_command("deploy", archives[number % len(archives)])
+        result = server.project.run("deploy", archives[number % len(archives)])
         # A kill may hit the new version as it loads. The old one must then go on serving.
         is_safe = result.returncode == 0 or "still serving" in result.stderr
         report.require(is_safe, f"a deploy failed: {result.stderr}")

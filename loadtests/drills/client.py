@@ -50,8 +50,14 @@ class Request(NamedTuple):
         reply = json.loads(body)
         results = reply.get("results", [reply]) if isinstance(reply, dict) else []
         rankings = [each for each in results if "predictions" in each]  # not stock's format
-        agreements = list(map(TASK.agreement, rankings, self.results))
+        agreements = list(map(_agreement, rankings, self.results))
         return None if agreements == [1] * len(self.results) else WRONG_ANSWER
+
+
+def _agreement(*results: Any) -> float:
+    """Requests and versions differ in top_k, so this compares the labels that both must have."""
+    count = max(1, min(len(each["predictions"]) for each in results))
+    return TASK.agreement(*({"predictions": each["predictions"][:count]} for each in results))
 
 
 Schedule = Iterable[tuple[float, Request]]  # each request, after its seconds from the start

@@ -30,11 +30,11 @@ def roll_outs(server: DrillServer, rate: float, steps: int) -> DrillReport:
             is_rollback, began = step % 2 == 1, time.monotonic()
             top_k = first_top_k if is_rollback else 1 + step // 2 % 2
             command = ("rollback", name) if is_rollback else ("deploy", archives[top_k])
-            done = server.run_command(*command)
+            done = server.project.run(*command)
             seconds.append(time.monotonic() - began)
             report.require(done.returncode == 0, f"step {step + 1} failed: {done.stderr}")
             if step == 0:
-                refusal = server.run_command("deploy", broken)
+                refusal = server.project.run("deploy", broken)
                 is_shown = refusal.returncode == 1 and _MISSING_MODULE in refusal.stderr
                 report.require(is_shown, f"the broken archive's error was not shown: {refusal}")
             report.require(server.served_top_k() == top_k, f"step {step + 1} left a wrong version")

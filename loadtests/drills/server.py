@@ -3,7 +3,6 @@
 import itertools
 import json
 import subprocess
-import sys
 import time
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from loadtests.drills.client import Request
+from loadtests.private_project import PrivateProject
 from servekit.bench.load.generator import INTERRUPTED, generate
 from servekit.bench.load.payloads import make_payloads
 from servekit.bench.load.plan import TIMEOUT_SECONDS, Load, Plan, Target
@@ -18,12 +18,8 @@ from servekit.common.archive import Archive
 from servekit.common.errors import UserError
 from servekit.common.project import Project
 from servekit.runtime.record import HANDLER_DIR, RECORD_FILE
-from servekit.server.monitoring.state import read_status
-from servekit.server.private import private_settings
 from servekit.server.process import Server
 from servekit.tasks.classifier import TASK
-
-_SERVEKIT = [sys.executable, "-m", "servekit"]
 
 
 class DrillServer:
@@ -38,11 +34,11 @@ class DrillServer:
         flags: Sequence[str] = (),
     ) -> None:
         self.archive = Archive.read(archive.resolve())
-        self.project = Project(root)
-        private_settings(source).write(self.project.config)
+        self.project = PrivateProject.like(source, root)
+        serve = ["serve", "--allow-deploy", "--grace", "0", *flags]
         with (log := root / "serve.log").open("w") as output:
             self.serve_process = subprocess.Popen(
-                [*_SERVEKIT, "serve", "--allow-deploy", "--grace", "0", *flags, self.archive.path],
+                self.project.command(*serve, self.archive.path),
                 cwd=root,
                 stdout=output,
                 stderr=output,
@@ -50,7 +46,7 @@ class DrillServer:
         try:
             self.torchserve = self._wait_until_ready(log)
             self.url = f"{self.torchserve.state.inference_url}/predictions/{self.archive.name}"
-            self.requests = [self._request_for(image) for image in images]
+            self.requests = [self.request_for(image) for image in images]
         except BaseException:
             self.__exit__()
             raise
@@ -93,16 +89,12 @@ class DrillServer:
             )
         return run.throughput
 
-    def run_command(self, *arguments: str | Path) -> "subprocess.CompletedProcess[str]":
-        command = [*_SERVEKIT, *arguments]
-        return subprocess.run(command, cwd=self.project.root, capture_output=True, text=True)
-
     def worker_pids(self) -> set[int]:
         workers = self.torchserve.client.describe(self.archive.name)["workers"]
         return {worker["pid"] for worker in workers if worker["status"] == "READY"}
 
     def restarts(self) -> int:
-        return sum(each.restarts for each in read_status(self.torchserve.client).models)
+        return sum(each.restarts for each in self.torchserve.client.status().models)
 
     def served_top_k(self) -> int:
         """The number of labels in a reply, which tells the drill's versions apart."""
@@ -130,7 +122,7 @@ class DrillServer:
             time.sleep(0.1)
         return server
 
-    def _request_for(self, image: bytes) -> Request:
+    def request_for(self, image: bytes) -> Request:
         """The idle server's reply is the expected one."""
         reply = self.torchserve.client.predict(self.archive.name, image)
         if not (TASK.is_valid(reply) and reply.get("predictions")):

@@ -26,7 +26,7 @@ from servekit.bench.analysis.runs import Run, Sample
 from servekit.bench.analysis.stats import quantile_of
 from servekit.bench.load.payloads import Payload, make_payloads
 from servekit.bench.load.plan import Load
-from servekit.server.monitoring.memory import memory_mib
+from servekit.common.memory import memory_mib
 
 _NORMAL_LOAD, _OVERLOAD = 0.5, 3  # times the capacity
 _JVM_OVERHEAD_MIB = 300  # code, classes and threads, which the JVM's two limits leave out

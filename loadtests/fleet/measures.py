@@ -5,26 +5,23 @@ import statistics
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+
+import httpx
 
 from loadtests.copies import requests_for
 from loadtests.drills.client import Request, closed_loop, describe_counts, poisson, send
 from loadtests.fleet.results import interval
-from loadtests.fleet.site import Site, Started, run_servekit
+from loadtests.fleet.site import Site, Started
 from loadtests.fleet.traffic import (
     answers_a_second,
     lone_ms,
     median_ms,
-    session_mib,
     watching_memory,
     zipf,
 )
 from servekit.bench.analysis.stats import mean_interval, paired_ratio, quantile_of
-from servekit.common.project import Project
+from servekit.common.memory import session_mib
 from servekit.runtime.cores import available_cores
-from servekit.server.monitoring.state import read_status
-from servekit.server.private import private_settings
-from servekit.server.process import Server
 
 _STARTS = 3
 _ROUNDS = 5
@@ -34,12 +31,12 @@ _ZIPF_LOAD, _ZIPF_SECONDS = 0.25, 120
 _FLOODED, _QUIET_RATE, _QUIET_SECONDS = 4, 3, 6
 
 
-def start(site: Site, release: Path | None) -> Iterator[str]:
-    """Times are medians of starts that take turns. `release` is a checkout to compare with."""
+def start(site: Site) -> Iterator[str]:
+    """Times are medians of starts that take turns."""
     paths = list(site.paths.values())
     with site.serving(paths) as first:
         yield f"first start, with any unpacking and checking: {first.seconds:.1f} s"
-    ones, fleets, olds = [], [], []
+    ones, fleets = [], []
     for _ in range(_STARTS):
         with site.serving(paths[:1]) as one:
             idle = session_mib(one.server.state.pid)
@@ -47,15 +44,31 @@ def start(site: Site, release: Path | None) -> Iterator[str]:
         with site.serving(paths) as fleet:
             asleep = session_mib(fleet.server.state.pid)
             fleets.append((fleet.seconds, site.run("status")))
-        if release:
-            olds.append(_start_release(site, release))
     restart, status = map(statistics.median, zip(*fleets, strict=True))
     yield f"one model: ready in {statistics.median(ones):.1f} s, with {idle:,.0f} MiB"
     yield f"{len(paths):,} models: ready again in {restart:.1f} s, with {asleep:,.0f} MiB"
     yield f"status: {status:.2f} s"
-    if olds:
-        seconds, mib = map(statistics.median, zip(*olds, strict=True))
-        yield f"{release}, one model: ready in {seconds:.1f} s, with {mib:,.0f} MiB"
+
+
+def scale(site: Site) -> Iterator[str]:
+    """What must grow no faster than the count. Run it at two counts, with no earlier start."""
+    paths = list(site.paths.values())
+    with site.serving(paths) as first:
+        yield f"first start: {first.seconds:.1f} s"
+    with (
+        site.serving(paths) as fleet,
+        watching_memory(fleet.server.state.pid, readings := list[float]()),
+    ):
+        yield f"restart: {fleet.seconds:.1f} s, with {session_mib(fleet.server.state.pid):,.0f} MiB"
+        yield f"status: {site.run('status'):.2f} s"
+        state = fleet.server.state
+        for url in (f"{state.metrics_url}/metrics", f"{state.inference_url}/openapi.json"):
+            reply = httpx.get(url, trust_env=False, timeout=120).raise_for_status()
+            seconds, size = reply.elapsed.total_seconds(), len(reply.content) / 2**20
+            yield f"{reply.url.path}: {seconds:.2f} s, {size:.1f} MiB"
+        samples = closed_loop(fleet.url, _USERS, zipf(site.requests, seed=0), seconds=30)
+        yield f"Zipf: {answers_a_second(samples, 5, 30):.1f} a second; {describe_counts(samples)}"
+    yield f"the most memory: {max(readings):,.0f} MiB"
 
 
 def traffic(site: Site) -> Iterator[str]:
@@ -114,7 +127,7 @@ def fairness(site: Site) -> Iterator[str]:
 def _hot_rate(started: Started, requests: Sequence[Request]) -> float:
     """Each run starts once the model has given its extra workers back."""
     name, client = requests[0].model, started.server.client
-    while read_status(client).defaults[name].ready_workers > 1:
+    while client.status().defaults[name].ready_workers > 1:
         time.sleep(0.5)
     end = _RAMP_SECONDS + _RUN_SECONDS
     samples = closed_loop(started.url, _USERS, itertools.cycle(requests), end)
@@ -127,18 +140,4 @@ def _quiet_p50(started: Started, requests: Sequence[Request]) -> float:
 
 
 def _wakes(started: Started) -> int:
-    return sum(each.wakes for each in read_status(started.server.client).models)
-
-
-def _start_release(site: Site, release: Path) -> tuple[float, float]:
-    """The seconds and MiB of an earlier release's start, with an archive that it built."""
-    project, name = Project(site.folder / "release"), site.archive.name
-    if not project.archive_paths():
-        run_servekit(site.folder, "init", project.root, release=release)
-        run_servekit(project.root, "archive", name, release=release)
-    private_settings(project).write(project.config)
-    try:
-        seconds = run_servekit(project.root, "serve", "--detach", name, release=release)
-        return seconds, session_mib(Server.running(project).state.pid)
-    finally:
-        run_servekit(project.root, "stop", release=release)
+    return sum(each.wakes for each in started.server.client.status().models)

@@ -21,10 +21,11 @@ def interval(figure: Interval) -> str:
 
 class Contestant(BaseModel):
     awake: int  # the models that fit in the budget at once
+    start_seconds: float | None = None
     wake_ms: list[float]
-    zipf_rates: list[float]  # right answers a second, in each run
-    zipf_failed: float  # the share of requests
-    peak_mib: float
+    zipf_rates: list[float] = []  # right answers a second, in each run
+    zipf_failed: float = 0  # the share of requests
+    peak_mib: float = 0
 
 
 class Results(BaseModel):

@@ -1,18 +1,16 @@
 """The benchmark's traffic, and the memory of a server while it runs."""
 
-import os
 import random
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from threading import Event
-
-import psutil
 
 from loadtests.drills.client import Request, send
 from servekit.bench.analysis.runs import Sample
 from servekit.common.errors import UserError
+from servekit.common.memory import session_mib
 
 ZIPF_EXPONENT = 1.5
 _SAMPLE_SECONDS = 2  # reading every process's PSS takes a twentieth of that
@@ -43,16 +41,6 @@ def answers_a_second(samples: Sequence[Sample], start: float, end: float) -> flo
     """The rate of right answers, between two times that count from the first request."""
     first = min(each.due for each in samples)
     return sum(start <= s.end - first < end for s in samples if not s.error) / (end - start)
-
-
-def session_mib(session: int) -> float:
-    """The summed PSS of a session's processes, read apart from the server's own meter."""
-    total = 0
-    for pid in psutil.pids():
-        with suppress(psutil.Error, OSError):
-            if os.getsid(pid) == session:
-                total += psutil.Process(pid).memory_full_info().pss
-    return total / 2**20
 
 
 @contextmanager

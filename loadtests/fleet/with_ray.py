@@ -28,8 +28,6 @@ def main(port: int, per_replica: int, folders: list[Path]) -> None:
         @serve.multiplexed(max_num_models_per_replica=per_replica)
         async def pipeline(self, name: str) -> Pipeline:
             folder = by_name[name]
-            os.environ["SERVEKIT_ENGINE_CACHE"] = str(folder / ".engine-cache")
-            os.environ["SERVEKIT_SKIP_WARM_UP"] = "1"
             record = read_record(folder)
             return assemble(folder, record, load_networks(folder, record, Placement(threads=1)))
 
@@ -40,7 +38,11 @@ def main(port: int, per_replica: int, folders: list[Path]) -> None:
             (reply,) = pipeline.run([pipeline.read_body(await request.body())], Clock())
             return bytes(reply.body)
 
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    os.environ.update(
+        RAY_USAGE_STATS_ENABLED="0",
+        SERVEKIT_ENGINE_CACHE=".engine-cache",
+        SERVEKIT_SKIP_WARM_UP="1",
+    )
     ray.init(
         address="local",
         _node_ip_address="127.0.0.1",

@@ -8,7 +8,7 @@ import typer
 
 from loadtests.study.catalog import SERVERS, STOCK
 from loadtests.study.design import ModelName, Table
-from servekit.bench.report.saving import REPORT_FILE
+from servekit.bench.report.folder import REPORT_FILE
 from servekit.cli.main import new_app, run
 from servekit.common.errors import UserError
 from servekit.common.terminal import say

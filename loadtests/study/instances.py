@@ -24,9 +24,9 @@ from servekit.bench.analysis.runs import Run, Sample
 from servekit.bench.load.generator import INTERRUPTED, generate
 from servekit.bench.load.plan import MAX_ERROR_RATE, Load, Plan, Target
 from servekit.common.errors import UserError
+from servekit.common.memory import memory_mib
 from servekit.common.project import Project
 from servekit.runtime.types import Json
-from servekit.server.monitoring.memory import memory_mib
 from servekit.server.private import free_ports
 from servekit.tasks.classifier import TASK
 from servekit.tuning.server_pool import CandidateFailed, ServerPool

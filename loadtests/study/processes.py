@@ -1,14 +1,15 @@
-"""Finding and killing the servers' processes. Run as a script, it kills them when stdin closes."""
+"""Finding and killing the servers' processes. As a script, this clears the folder given."""
 
 import shutil
-import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import mkdtemp
+from tempfile import gettempdir
 
 import psutil
+
+from servekit.common.scratch import scratch
 
 OWNER_VARIABLE = "SERVEKIT_STUDY_OWNER"  # set to a server's folder; even orphans keep it
 
@@ -35,17 +36,11 @@ def clear(folder: Path) -> None:
 
 @contextmanager
 def self_clearing_folder() -> Iterator[Path]:
-    """A scratch folder that a watchdog process clears, even if this process is killed. It lies
-    outside the project, because sockets need short paths."""
-    folder = Path(mkdtemp(prefix="study-")).resolve()
-    command = [sys.executable, "-P", __file__, str(folder)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as watchdog:
-        try:
-            yield folder
-        finally:
-            watchdog.communicate()
+    """A scratch folder whose processes end with it. It lies outside the project, because sockets
+    need short paths."""
+    with scratch(Path(gettempdir()).resolve(), "study-", [sys.executable, "-P", __file__]) as made:
+        yield made.folder
 
 
 if __name__ == "__main__":
-    sys.stdin.read()
     clear(Path(sys.argv[1]))

@@ -15,8 +15,9 @@ from loadtests.study.store import MARKDOWN_FILE, ResultStore, StudyInfo
 from servekit.bench.analysis.assembly import assemble
 from servekit.bench.analysis.result import RESULT_FILE
 from servekit.bench.report import plots
+from servekit.bench.report.folder import REPORT_FILE
 from servekit.bench.report.page import render_page
-from servekit.bench.report.saving import REPORT_FILE, save
+from servekit.bench.report.saving import save
 from servekit.bench.report.text import number
 from servekit.common.files import replace_file
 

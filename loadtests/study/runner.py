@@ -23,8 +23,8 @@ from loadtests.study.instances import (
 from loadtests.study.label_check import LabelCheck, ServerFailed, predict_labels
 from loadtests.study.photos import Photos
 from loadtests.study.servers.config import Config, EngineName
+from servekit.common.memory import available_mib
 from servekit.common.project import Project
-from servekit.server.monitoring.memory import available_mib
 from servekit.tuning.space import Candidate
 
 _MEMORY_MARGIN = 2  # a new server starts with this many times the largest one's memory free

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from loadtests.study.design import Design, Table
 from servekit.bench.analysis.runs import Run
 from servekit.bench.load.plan import Target
-from servekit.bench.report.saving import REPORT_FILE, make_folder, set_aside
+from servekit.bench.report.folder import REPORT_FILE, make_folder, set_aside
 from servekit.common.errors import UserError
 from servekit.common.files import replace_file
 from servekit.common.versioned import parse_versioned

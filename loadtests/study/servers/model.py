@@ -41,7 +41,7 @@ def prepare(data: bytes) -> NDArray:
     """Decode and resize a file to the network's uint8 input."""
     if config().same_decoding:
         header = images.open_image(data, _MEGAPIXELS)
-        image = images.decode(header, _MEGAPIXELS, fitting.side_needed(recipe()))
+        image = images.decode(header, _MEGAPIXELS, fitting.side_needed(recipe())).image
         return fitting.fit(image, recipe())
     return prepare_with_pillow(data, recipe())
 

@@ -1,11 +1,11 @@
 """A stand-in for a GPU: a batch takes a set time and no CPU, and batches take turns."""
 
-import fcntl
 import struct
 import time
 from pathlib import Path
 
 import numpy as np
+from filelock import lock_descriptor
 
 from loadtests.study.servers.config import config
 from servekit.runtime.engines.network import Network
@@ -42,7 +42,7 @@ class SimulatedAccelerator:
         """Queue a batch, and return when it will end. The caller sleeps outside the lock, or the
         device would stay busy while that caller waits for a core."""
         with self._busy_until.open("r+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+            lock_descriptor(file.fileno())
             (free_from,) = struct.unpack("d", file.read().ljust(8, b"\0"))
             end: float = max(free_from, time.monotonic()) + seconds
             file.seek(0)

@@ -24,6 +24,8 @@ from servekit.tuning.space import Candidate
 from tests.support import plain, running, wait_for
 from tests.unit.loadtests.studies import ONE_WORKER, design, open_store
 
+pytestmark = pytest.mark.slow
+
 RIVALS = [
     pytest.param(key, marks=pytest.mark.rivals)
     for key, spec in SERVERS.items()
