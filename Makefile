@@ -17,7 +17,7 @@ TEST_WEIGHTS := .servekit/ocr-test-weights
 USES_TEST_WEIGHTS := $(if $(subst xtest,,x$(OCR_WEIGHTS)),,yes)
 OCR_FOLDER := $(if $(USES_TEST_WEIGHTS),$(TEST_WEIGHTS),$(OCR_WEIGHTS))
 
-.PHONY: setup archive serve stop loadtest tune study drills fleet-benchmark gpu-check test test-unit test-study lint help java
+.PHONY: setup archive serve stop loadtest tune study drills fleet-benchmark pipeline-benchmark gpu-check test test-slow test-unit test-study lint help java
 
 setup: $(INSTALLED) samples/receipt.png ## Create .venv and the sample images
 
@@ -46,13 +46,19 @@ fleet-benchmark: $(INSTALLED) java ## Measure 200 models in 3 GB, beside rivals 
 	$(BIN)/servekit archive resnet18
 	$(BIN)/python -m loadtests.fleet $(ARGS)
 
+pipeline-benchmark: $(INSTALLED) java ## Measure ten models as one pipeline, beside rivals (ARGS="--help")
+	$(BIN)/python -m loadtests.pipelines $(ARGS)
+
 gpu-check: $(INSTALLED) ## Run the GPU tests and the engine benchmark; needs no Java
 	$(PIP_INSTALL) pytest && PYTHON=$(BIN)/python sh scripts/gpu_check.sh
 
 test: $(DEV_INSTALLED) java ## Run the tests
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not rivals"
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow and not rivals"
 
-test-unit: $(DEV_INSTALLED) ## Run the tests that need no Java, network or built archive
+test-slow: $(DEV_INSTALLED) java ## Run the long proofs: drills, tuning, planning and the study
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "slow and not rivals"
+
+test-unit: $(DEV_INSTALLED) ## Run the tests that need no server, network or built archive
 	$(BIN)/pytest tests/unit
 
 test-study: $(DEV_INSTALLED) java ## Run the study's tests that install rival servers

@@ -12,7 +12,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends default-jre-hea
 USER 10001
 
 ARG VARIANT=cpu
-ARG EXTRAS=s3
+ARG EXTRAS=s3,kafka
 ARG CPU_TORCH_INDEX=https://download.pytorch.org/whl/cpu
 WORKDIR /opt/servekit
 COPY --chown=10001 pyproject.toml constraints.txt README.md config.properties deploy/install.sh ./

@@ -8,12 +8,15 @@ from hypothesis import settings
 from playwright.sync_api import sync_playwright
 
 from loadtests.redis_server import RedisServer
+from servekit.common.locks import locked
 from tests.stub import Stub
 from tests.support import BIN, ROOT, Folder, code_blocks, encoded, free_port, program
 from tests.web import Web
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+CACHE = ROOT / ".servekit/test-archives"
 
 # Fails in a different way for each of some colours.
 FRAGILE_HANDLER = """
@@ -45,6 +48,9 @@ class Fragile(ImageHandler):
         return batch[:, 0, 0, 0]
 
     def postprocess(self, red, options):
+        if red == 9:
+            predictions = [{"label": "dark", "score": 0.75}]
+            return {"predictions": predictions, "flags": ["dim"], "warnings": [{"type": "Faint"}]}
         return {6: object(), 7: float("nan"), 8: "x" * 11_000_000}.get(red, {"red": red})
 """
 
@@ -67,7 +73,8 @@ def folder(tmp_path):
 
 @pytest.fixture(scope="session")
 def checkout(tmp_path_factory):
-    """A copy of the repository's project files, after `make archive OCR_WEIGHTS=test`."""
+    """A copy of the repository's project files, after `make archive OCR_WEIGHTS=test`. It starts
+    with the last run's archives, which the build keeps if their fingerprints still match."""
     root = tmp_path_factory.mktemp("checkout")
     for name in ("Makefile", "config.properties", "pyproject.toml", "constraints.txt"):
         shutil.copy2(ROOT / name, root)
@@ -77,7 +84,12 @@ def checkout(tmp_path_factory):
     checkout = Folder(root)
     # The environment is the one that runs these tests, so make must not install into it.
     checkout.make = "make --old-file .venv/.installed --old-file .venv/.dev-installed"
-    checkout.archive_output = checkout.shell(f"{checkout.make} archive OCR_WEIGHTS=test").stdout
+    with locked(CACHE.with_suffix(".lock")):
+        CACHE.mkdir(exist_ok=True)
+        shutil.copytree(CACHE, checkout.project.store)
+        checkout.shell(f"{checkout.make} archive OCR_WEIGHTS=test")
+        for archive in checkout.project.archive_paths():
+            shutil.copy(archive, CACHE)
     yield checkout
     checkout.stop()
 
@@ -127,17 +139,35 @@ def built(folder, zoo):
 
 
 @pytest.fixture(scope="session")
-def server(zoo, checkout):
-    with zoo.serving(*zoo.project.archive_paths(), *checkout.project.archive_paths()) as server:
+def server(zoo):
+    """The zoo's server."""
+    with zoo.serving() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def real(tmp_path_factory, zoo, checkout):
+    """A project that is serving resnet18 and ocr, beside the zoo's models."""
+    real = Folder.create(tmp_path_factory.mktemp("real"))
+    with real.serving(*zoo.project.archive_paths(), *checkout.project.archive_paths()):
+        yield real
 
 
 @pytest.fixture
 def http(server):
-    url = server.state.inference_url
-    limits = httpx.Limits(max_connections=None)
-    with httpx.Client(base_url=url, trust_env=False, timeout=120, limits=limits) as client:
+    with client_of(server) as client:
         yield client
+
+
+@pytest.fixture
+def real_http(real):
+    with client_of(real.server) as client:
+        yield client
+
+
+def client_of(server):
+    url, limits = server.state.inference_url, httpx.Limits(max_connections=None)
+    return httpx.Client(base_url=url, trust_env=False, timeout=120, limits=limits)
 
 
 @pytest.fixture

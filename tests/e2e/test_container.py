@@ -14,6 +14,7 @@ import httpx
 import kubernetes_validate
 import pytest
 import yaml
+from cloudcoil.models.keda.v1alpha1 import ScaledObject
 
 from tests.support import (
     ENVIRONMENT,
@@ -44,6 +45,10 @@ def manifests(name):
     return list(yaml.safe_load_all(built))
 
 
+def without_keda(built):
+    return [each for each in built if not each["apiVersion"].startswith("keda.sh/")]
+
+
 def containers(name):
     templates = [each.get("spec", {}).get("template") for each in manifests(name)]
     return [each for template in templates if template for each in template["spec"]["containers"]]
@@ -56,7 +61,7 @@ def give_to_user(folder):
 
 @pytest.mark.parametrize("name", sorted(p.parent.name for p in DEPLOY.glob("*/kustomization.yaml")))
 def test_the_manifests_fit_the_kubernetes_schemas(name):
-    built = manifests(name)
+    built = without_keda(manifests(name))
     for manifest in built:
         kubernetes_validate.validate(manifest, "1.33", strict=True)
     with pytest.raises(kubernetes_validate.ValidationError):
@@ -87,8 +92,24 @@ def test_a_real_api_server_accepts_the_manifests(tmp_path):
             f"{kubectl} label namespace default pod-security.kubernetes.io/warn=restricted"
         )
         for each in DEPLOY.glob("*/kustomization.yaml"):
-            done = folder.shell(f"{kubectl} apply --warnings-as-errors -k {each.parent}")
-            assert done.stdout.count(" created") == len(manifests(each.parent.name))
+            folder.write(
+                "all.yaml", yaml.dump_all(built := without_keda(manifests(each.parent.name)))
+            )
+            done = folder.shell(f"{kubectl} apply --warnings-as-errors -f all.yaml")
+            assert done.stdout.count(" created") == len(built)
+
+
+def test_the_consumers_scaler_fits_kedas_schema_and_watches_their_group():
+    (scaler,) = [each for each in manifests("stream") if each["kind"] == "ScaledObject"]
+    parsed = ScaledObject.model_validate(scaler)
+    assert parsed.model_dump(by_alias=True, exclude_unset=True)["spec"] == scaler["spec"]
+    with pytest.raises(ValueError, match="scaleTargetRef"):
+        ScaledObject.model_validate(scaler | {"spec": {"triggers": []}})
+    (consumer,), (trigger,) = containers("stream"), scaler["spec"]["triggers"]
+    watched = {"kafka": "bootstrapServers", "input": "topic", "group": "consumerGroup"}
+    assert {f"--{flag}={trigger['metadata'][key]}" for flag, key in watched.items()} < set(
+        consumer["args"]
+    )
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ from servekit.packaging.spec.schema import (
 )
 from tests.support import ROOT, code_blocks, free_port, plain
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def replies_in(output):
@@ -36,28 +36,30 @@ def test_the_readmes_first_commands(checkout):
     assert "\nStopped.\n" in done.stdout
 
 
-def test_the_api_pages_requests(zoo, server):
-    port = server.state.inference_url.rpartition(":")[2]
+def test_the_api_pages_requests(real):
+    port = real.server.state.inference_url.rpartition(":")[2]
     commands = code_blocks("docs/api.md", "sh")[0]
-    replies = replies_in(zoo.shell(on_port(commands, port)).stdout)
+    replies = replies_in(real.shell(on_port(commands, port)).stdout)
     assert len(replies) == commands.count("curl ")
     assert all(each["predictions"] for reply in replies for each in reply.get("results", [reply]))
 
 
-def test_the_ocr_pages_requests(zoo, server):
-    port = server.state.inference_url.rpartition(":")[2]
-    whole, region = replies_in(zoo.shell(on_port(code_blocks("docs/ocr.md", "sh")[0], port)).stdout)
+def test_the_ocr_pages_requests(real):
+    port = real.server.state.inference_url.rpartition(":")[2]
+    whole, region = replies_in(
+        real.shell(on_port(code_blocks("docs/ocr.md", "sh")[0], port)).stdout
+    )
     assert whole["text"].startswith("SAMPLE BAKERY\nReceipt 2041, table 7\n")
     assert region["text"].replace(" ", "") == "TOTAL12.15"
 
 
-def test_the_ocr_documents_pages_requests(zoo, server):
-    port = server.state.inference_url.rpartition(":")[2]
+def test_the_ocr_documents_pages_requests(real):
+    port = real.server.state.inference_url.rpartition(":")[2]
     (reply,) = replies_in(
-        zoo.shell(on_port(code_blocks("docs/ocr-documents.md", "sh")[0], port)).stdout
+        real.shell(on_port(code_blocks("docs/ocr-documents.md", "sh")[0], port)).stdout
     )
     assert ["Flat white", "3.80"] in reply["pages"][0]["tables"][0]["rows"]
-    assert (zoo.root / "receipt.pdf").read_bytes().startswith(b"%PDF")
+    assert (real.root / "receipt.pdf").read_bytes().startswith(b"%PDF")
 
 
 def test_the_handler_page(zoo, server):

@@ -2,10 +2,12 @@
 
 import pytest
 
-from loadtests.drills import canaries, chaos, faults, stress
+from loadtests.drills import budget, canaries, chaos, faults, stress
 from loadtests.drills.client import WRONG_ANSWER, send
 from loadtests.drills.server import DrillServer
 from tests.support import COLOURS, Folder, plain
+
+pytestmark = pytest.mark.slow
 
 # A classifier with no network, so that its workers start quickly. The pause sets the capacity.
 HANDLER = """
@@ -88,6 +90,15 @@ def test_the_same_while_models_sleep_and_wake(zoo, tmp_path):
     flags = ["--memory=440M", *map(str, chaos.write_fleet(archive, tmp_path, 14))]
     with DrillServer(zoo.project, archive, images, tmp_path, flags) as fleet:
         assert chaos.fleet(fleet, 200, chaos.Pace(kills=1.5, deploys=1)).failures == []
+
+
+def test_the_largest_requests_stay_within_the_budget(zoo, folder, tmp_path):
+    folder.define_colours(workers=1)
+    folder.build("colours")
+    archive = folder.archive("colours")
+    flags = ["--memory=700M", *map(str, chaos.write_fleet(archive, tmp_path, 3))]
+    with DrillServer(zoo.project, archive, [plain("red")], tmp_path, flags) as fleet:
+        assert budget.large_requests(fleet, chaos.copies_on(fleet), rate=5).failures == []
 
 
 def test_a_killed_jvm_ends_serve_and_leaves_no_worker(served):  # last, as it ends the server

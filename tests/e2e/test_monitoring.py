@@ -8,7 +8,10 @@ from contextlib import suppress
 
 import httpx
 import yaml
+from prometheus_client import generate_latest
 
+from servekit.offline.stream.interfaces import Streams
+from servekit.offline.stream.metrics import Metrics
 from tests.support import ROOT, free_port, plain, program, started, wait_for
 
 MONITORING = ROOT / "deploy/monitoring"
@@ -47,7 +50,8 @@ def test_every_dashboard_query_has_data_from_a_loaded_server(server, http, tmp_p
     flags = f"--config.file=prometheus.yml --storage.tsdb.path=data --web.listen-address={address}"
     # The alerts' own tests make up their series, so each name is also looked up here.
     names = set(re.findall(r"(?<![:\w])servekit_\w+", " ".join(rule["expr"] for rule in RULES)))
-    empty = dashboard_queries() | names
+    consumers = generate_latest(Metrics(Streams(*"abcde"))._registry).decode()
+    empty = dashboard_queries() | {each for each in names if f"\n{each}" not in consumers}
     assert len(empty) > 30
 
     def has_data(query):
@@ -57,7 +61,7 @@ def test_every_dashboard_query_has_data_from_a_loaded_server(server, http, tmp_p
             return any(math.isfinite(float(each["value"][1])) for each in series["result"])
 
     def load_and_ask():
-        for red, headers in ((10, {}), (1, {}), (10, {"X-Deadline-Ms": "1"})):  # 200, 500 and 504
+        for red, headers in ((9, {}), (1, {}), (10, {"X-Deadline-Ms": "1"})):  # 200, 500 and 504
             http.post("/predictions/fragile", content=plain((red, 0, 0)), headers=headers)
         empty.difference_update([query for query in empty if has_data(query)])
         return not empty

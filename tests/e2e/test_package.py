@@ -65,10 +65,10 @@ def test_the_wheel_alone_starts_a_project_that_builds(tmp_path):
         assert {name.split("/")[0].split("-")[0] for name in wheel.namelist()} == {"servekit"}
         for name in (
             "server/log4j2.xml",
-            "server/front/java/Connection.java",
-            "server/api/openapi.yaml",
-            "server/api/ui/page.js",
-            "tasks/replies/ocr.yaml",
+            "front/http/Connection.java",
+            "api/openapi.yaml",
+            "api/ui/page.js",
+            "tasks/ocr/reply.yaml",
             "bench/report/report.html.j2",
         ):
             assert f"servekit/{name}" in wheel.namelist()

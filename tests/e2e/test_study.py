@@ -11,6 +11,8 @@ from loadtests.study.study import Study
 from servekit.common.samples import sample
 from tests.support import ENVIRONMENT, ROOT, Folder, running, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_tiny_study_of_a_server_that_needs_no_install(checkout, monkeypatch, tmp_path):
     """The command line always adds stock TorchServe, which needs pip, so this calls `Study`."""

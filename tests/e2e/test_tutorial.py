@@ -4,6 +4,7 @@ import json
 import random
 import re
 
+import pytest
 import timm
 import torch
 import yaml
@@ -14,6 +15,8 @@ from servekit.cli.main import app
 from servekit.tuning import search, space, validation
 from servekit.tuning.space import Layout, Space
 from tests.support import Folder, code_blocks, encoded, free_port
+
+pytestmark = pytest.mark.slow
 
 PAGE = "docs/tutorial.md"
 TINY_NETWORK = "test_resnet"  # timm's own miniature
